@@ -1,0 +1,155 @@
+"""What travels over the HTTP API, and its limits. The routes, the OpenAPI document and the client share these."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from . import jsontext
+from .errors import Problem, explain
+
+MAX_REQUEST_BYTES = 4 * 2**20
+MAX_REQUEST_DEPTH = 64
+MAX_RESULT_BYTES = 16 * 2**20
+MAX_SERVERS = 500
+MAX_TOOLS_PER_SERVER = 2000
+MAX_PAGES_PER_SERVER = 100
+DEFAULT_WAIT_SECONDS = 25
+MAX_WAIT_SECONDS = 200  # Azure cuts a request at 230 s.
+
+type Effect = Literal["read", "idempotent", "unknown", "write"]
+type Status = Literal["awaiting_approval", "running", "completed", "failed", "cancelled"]
+type Wait = Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False)]
+
+OPEN_STATUSES = ("awaiting_approval", "running")
+
+
+def read_json(text: bytes | str, what: str) -> Any:
+    """A caller's JSON, or a problem that names what is wrong with it."""
+    if len(text) > MAX_REQUEST_BYTES:
+        raise Problem("too_large", f"{what} is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB.")
+    try:
+        return jsontext.loads(text, max_depth=MAX_REQUEST_DEPTH)
+    except ValueError as error:
+        raise Problem("invalid_request", f"{what} is not valid JSON: {error}.") from None
+
+
+def validated[M: BaseModel](model: type[M], value: Any) -> M:
+    if not isinstance(value, dict):
+        raise Problem("invalid_request", "The body must be a JSON object.")
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        raise Problem("invalid_request", explain(error)) from None
+
+
+class Body(BaseModel):
+    """A misspelt field is refused: ignoring it could run a write with the wrong arguments."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, defer_build=True)
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class CallRequest(Body):
+    tool: str = Field(min_length=1, max_length=512, description="The public name, or the server's own name for it.")
+    arguments: dict[str, Any] | None = None
+    server: str | None = Field(None, max_length=200)
+    headers: dict[str, str] | None = Field(None, description="Headers that the server's AllowedHeaders permits.")
+    wait_seconds: Wait | None = None
+    durable: bool | None = None
+
+
+class WaitQuery(Query):
+    wait_seconds: Wait = 0
+
+
+class ToolsQuery(Query):
+    format: Literal["mcp"] = "mcp"
+    server: str | None = Field(None, description="Server ids with commas, in order of priority.")
+    limit: int | None = Field(None, ge=1)
+
+
+@dataclass(frozen=True, slots=True)
+class CallError:
+    code: str
+    message: str
+    may_have_run: bool
+    retry_after: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    progress: float
+    total: float | None = None
+    message: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PendingApproval:
+    arguments: dict[str, Any]
+    requested_by: str
+    approver: str
+    expires_at: str
+
+
+@dataclass(slots=True, kw_only=True)
+class Call:
+    id: str
+    tool: str
+    server: str | None
+    status: Status
+    durable: bool
+    attempts: int
+    duration_ms: int
+    result: dict[str, Any] | None
+    error: CallError | None
+    progress: Progress | None = None
+    approval: PendingApproval | None = None
+    late_result: dict[str, Any] | None = None
+    tool_call_id: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in OPEN_STATUSES
+
+
+@dataclass(frozen=True, slots=True)
+class Unavailable:
+    server: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Omitted:
+    tool: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolList:
+    tools: list[dict[str, Any]]
+    unavailable: list[Unavailable]
+    omitted: list[Omitted]
+
+
+@dataclass(frozen=True, slots=True)
+class ServerStatus:
+    id: str
+    name: str
+    status: Literal["ok", "stale", "unavailable", "invalid"]
+    tool_count: int
+    error: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ServerList:
+    servers: list[ServerStatus]
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    status: Literal["ok"]
+    version: str

@@ -1,0 +1,5 @@
+"""Who is calling."""
+
+from .caller import ADMIN_ROLE, Caller
+
+__all__ = ["ADMIN_ROLE", "Caller"]

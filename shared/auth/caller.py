@@ -1,0 +1,94 @@
+"""The caller, and how request headers describe one."""
+
+import re
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import unquote
+
+from ..errors import Problem
+
+ADMIN_ROLE = "gateway.admin"
+USER_HEADERS = ("x-user-email", "x-user-roles", "x-user-region", "x-workspace-id")
+
+_REQUEST_ID = re.compile(r"[\x21-\x7e]{1,128}")
+_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Caller:
+    """A user, on one request. Roles are in lower case."""
+
+    email: str
+    roles: frozenset[str] = frozenset()
+    region: str | None = None
+    workspace: str | None = None
+    is_admin: bool = False
+    app: str | None = None
+    """The Entra application that spoke for the user."""
+    request_id: str = ""
+    traceparent: str | None = None
+
+    @property
+    def owner(self) -> str:
+        """The one key for records, idempotency, sessions and approvals. Neither part can hold a line break."""
+        return f"{self.workspace or ''}\n{self.email.lower()}"
+
+    def facts(self) -> dict[str, str | None]:
+        """For an audit record."""
+        return {"request_id": self.request_id, "user": self.email, "workspace": self.workspace, "app": self.app}
+
+
+def role_set(roles: Iterable[str]) -> frozenset[str]:
+    return frozenset(role.strip().lower() for role in roles if role.strip())
+
+
+def request_id_of(headers: Mapping[str, str]) -> str:
+    given = headers.get("x-request-id")
+    return given if given and _REQUEST_ID.fullmatch(given) else secrets.token_hex(16)
+
+
+def traceparent_of(headers: Mapping[str, str]) -> str | None:
+    given = headers.get("traceparent")
+    return given if given and _TRACEPARENT.fullmatch(given) else None
+
+
+def named_user(headers: Mapping[str, str], request_id: str, *, app: str | None, is_admin: bool | None) -> Caller:
+    """The user whom a trusted party names in the headers. With `is_admin` None, the named roles decide that too."""
+    email = _text(headers, "X-User-Email", 320)
+    if not email:
+        raise Problem("invalid_request", "X-User-Email must name the user.")
+    workspace = _text(headers, "X-Workspace-Id", 200)
+    # The host joins a repeated header with commas, and a request has one user.
+    if "," in email or "," in (workspace or ""):
+        raise Problem("invalid_request", "X-User-Email and X-Workspace-Id each take one value.")
+    roles = _roles(_text(headers, "X-User-Roles", 8000) or "")
+    return Caller(
+        email=email,
+        roles=roles if is_admin is not False else roles - {ADMIN_ROLE},
+        region=_text(headers, "X-User-Region", 200),
+        workspace=workspace,
+        is_admin=ADMIN_ROLE in roles if is_admin is None else is_admin,
+        app=app,
+        request_id=request_id,
+        traceparent=traceparent_of(headers),
+    )
+
+
+@lru_cache(maxsize=512)
+def _roles(text: str) -> frozenset[str]:
+    return role_set(text.split(","))
+
+
+def _text(headers: Mapping[str, str], name: str, limit: int) -> str | None:
+    raw = headers.get(name.lower())
+    if not raw:
+        return None
+    try:
+        value = unquote(raw, errors="strict")
+    except UnicodeError:
+        raise Problem("invalid_request", f"{name} is not percent-encoded UTF-8.") from None
+    if len(value) > limit or not value.isprintable():
+        raise Problem("invalid_request", f"{name} must be at most {limit} characters of UTF-8, with no control codes.")
+    return value.strip() or None

@@ -1,0 +1,52 @@
+"""Calls that wait for a person. Approval is a state of the record; nothing runs or sleeps meanwhile."""
+
+from ..api import Call
+from ..auth import Caller
+from ..errors import Problem
+from ..store import Stored
+from ..telemetry import audit
+from . import states
+from .ledger import HELD, Ledger
+from .record import Record
+
+
+def may_decide(caller: Caller, call: Record) -> bool:
+    """`user` is the owner's own confirmation. A role needs someone else, in the same workspace, who holds it."""
+    if call.approval is None:
+        return False
+    is_owner = caller.owner == call.caller.owner
+    if call.approval.approver == "user":
+        return is_owner
+    return not is_owner and caller.workspace == call.caller.workspace and call.approval.approver in caller.roles
+
+
+async def waiting_for(ledger: Ledger, caller: Caller) -> list[Call]:
+    """Oldest first."""
+    now = ledger.clock()
+    held = [
+        stored.value
+        async for stored in ledger.open_calls(HELD)
+        if stored.value.status == "awaiting_approval"
+        and may_decide(caller, stored.value)
+        and not states.aged(stored.value, now)
+    ]
+    return [call.as_call(now) for call in sorted(held, key=lambda call: call.created_at)]
+
+
+async def decide(ledger: Ledger, caller: Caller, stored: Stored[Record], approved: bool, reason: str | None) -> Call:
+    if stored.value.approval is None:
+        raise Problem("conflict", "This call needs no approval.")
+    if not may_decide(caller, stored.value):
+        approver = stored.value.approval.approver
+        who = "the user who made it" if approver == "user" else f"another person, who holds the role {approver}"
+        raise Problem("forbidden", f"This call must be decided by {who}.")
+    stored, applied = await ledger.change(
+        stored, lambda call: states.decided(call, approved, caller.email, reason, ledger.clock(), ledger.lease)
+    )
+    call, decision = stored.value, "approved" if approved else "denied"
+    if applied:
+        audit("approval", **{**call.facts(), **caller.facts()}, requested_by=call.caller.email, outcome=decision)
+    elif (earlier := call.approval and call.approval.decision) != decision:
+        state = earlier or ("cancelled" if call.status == "cancelled" else "left to expire")
+        raise Problem("conflict", f"This call has already been {state}.")
+    return call.as_call(ledger.clock())

@@ -1,0 +1,176 @@
+"""Durable calls in the store: accepting one, changing it, waiting for it, and getting it going again."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Protocol
+from weakref import WeakValueDictionary
+
+from .. import jsontext
+from ..errors import Problem
+from ..store import ANY, Conflict, Documents, Store, Stored, StoreError, WriteInDoubt
+from ..telemetry import audit, log
+from . import states
+from .record import Record
+
+CALLS = "calls/"
+RUNNING = "open/running/"
+HELD = "open/held/"
+"""The index of open calls: an empty item for each, written before the record and removed after it is final."""
+
+ORPHAN_SECONDS = 300
+"""An index item with no record may belong to a request that is still under way, until it is this old."""
+
+
+class Engine(Protocol):
+    async def start(self, call_id: str, run: int) -> None:
+        """Start an orchestration, or log why not. A call that has none becomes overdue, and gets another."""
+
+    async def purge(self, before: float) -> None:
+        """Remove the history of the orchestrations that began before then and have ended."""
+
+    async def close(self) -> None: ...
+
+
+def labels_of(call: Record) -> dict[str, str]:
+    """Enough to find a call by, without reading it."""
+    return {
+        "user": jsontext.digest(call.caller.email.lower()),
+        "tool": call.tool,
+        "status": call.status,
+        "code": call.error.code if call.error else "none",
+        "created": f"{call.created_at:.3f}",
+    }
+
+
+def audit_end(call: Record, *, durable: bool) -> None:
+    outcome = call.error.code if call.error else "tool_error" if (call.result or {}).get("isError") else "completed"
+    audit(
+        "call",
+        **call.facts(),
+        effect=call.effect,
+        outcome=outcome,
+        may_have_run=call.may_have_run,
+        attempts=len(call.attempts),
+        durable=durable,
+        duration_ms=round(((call.finished_at or call.created_at) - call.created_at) * 1000),
+    )
+
+
+class Ledger:
+    def __init__(self, store: Store, engine: Engine, lease: float, clock: Callable[[], float] = time.time) -> None:
+        self.lease = lease
+        self.clock = clock
+        self._store = store
+        self._engine = engine
+        self._documents = Documents(store, CALLS, Record, labels_of)
+        self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+
+    async def accept(self, call: Record) -> tuple[Stored[Record], bool]:
+        """Store the call and start it, unless one has its id. Returns the stored call, and whether it is this one."""
+        try:
+            await self._store.put(_index_key(call), b"", ANY)
+        except StoreError as error:
+            raise Problem("unavailable", f"The call was not accepted: {error}.") from None
+        try:
+            stored, created = await self._documents.create(call.id, call)
+        except WriteInDoubt:
+            detail = "The store's answer was lost. Resend with the same Idempotency-Key, or ask for the call by its id."
+            raise Problem("acceptance_unknown", detail, id=call.id) from None
+        except StoreError as error:
+            raise Problem("unavailable", f"The call was not accepted: {error}.") from None
+        if not stored.value.is_open:
+            await self._unindex(stored.value)
+        elif created and call.status == "running":
+            await self._engine.start(call.id, call.run)
+        return stored, created
+
+    async def read(self, call_id: str, known: Stored[Record] | None = None) -> Stored[Record] | None:
+        return await self._documents.read(call_id, known)
+
+    async def change(
+        self, stored: Stored[Record], transition: Callable[[Record], Record | None]
+    ) -> tuple[Stored[Record], bool]:
+        """Apply one of `states` to the latest record. Returns the record, and whether the transition applied."""
+        before = stored.value
+
+        def decide(call: Record | None) -> Record | None:
+            nonlocal before
+            if call is None or (after := transition(call)) is None:
+                return None
+            before = call
+            return replace(after, revision=call.revision + (_visible(after) != _visible(call)))
+
+        latest, applied = await self._documents.change(before.id, decide, stored)
+        if latest is None:
+            raise StoreError(f"the record of call {before.id} is gone")
+        if applied:
+            await self._follow_up(before, latest.value)
+        return latest, applied
+
+    async def recover(self, stored: Stored[Record], *, even_if_not_due: bool = False) -> Stored[Record]:
+        """Anyone who reads an open call also sees to it that it is moving."""
+
+        def transition(call: Record) -> Record | None:
+            aged = states.aged(call, now := self.clock())
+            return states.restarted(aged or call, now, self.lease, even_if_not_due=even_if_not_due) or aged
+
+        return (await self.change(stored, transition))[0]
+
+    async def wait(self, stored: Stored[Record], seconds: float, until: Callable[[Record], bool]) -> Stored[Record]:
+        """The record when it satisfies `until` or the time is up; the last one seen if the store is failing."""
+        started = time.monotonic()
+        while True:
+            changed = self._changes.setdefault(stored.value.id, asyncio.Event())
+            with suppress(StoreError):
+                stored = await self.recover(stored)
+            waited = time.monotonic() - started
+            if until(stored.value) or waited >= seconds:
+                return stored
+            with suppress(TimeoutError):  # A change made by this process ends the pause early.
+                await asyncio.wait_for(changed.wait(), min(max(0.05, waited / 8), 1, seconds - waited))
+            with suppress(StoreError):
+                stored = await self.read(stored.value.id, stored) or stored
+
+    async def open_calls(self, folder: str) -> AsyncIterator[Stored[Record]]:
+        """Those in `RUNNING` or `HELD`. Index items that have outlived their call are removed on the way."""
+        async for item in self._store.scan(folder):
+            try:
+                stored = await self.read(item.key.removeprefix(folder))
+                if stored and stored.value.is_open:
+                    yield stored
+                elif stored or item.modified < self.clock() - ORPHAN_SECONDS:
+                    with suppress(Conflict):
+                        await self._store.delete(item.key, item.etag)
+            except StoreError as error:
+                log.warning("%s is passed over for now: %s", item.key, error)
+
+    async def sweep(self, *, after_outage: bool = False) -> None:
+        """Recover the open calls that nobody is asking about. After an outage, none waits to become overdue."""
+        for folder in (RUNNING, HELD):
+            async for stored in self.open_calls(folder):
+                with suppress(StoreError):
+                    await self.recover(stored, even_if_not_due=after_outage)
+
+    async def _follow_up(self, before: Record, after: Record) -> None:
+        if after.revision != before.revision and (changed := self._changes.pop(after.id, None)):
+            changed.set()
+        if after.status == "running" and (after.run != before.run or before.status == "awaiting_approval"):
+            await self._engine.start(after.id, after.run)
+        if before.is_open and not after.is_open:
+            audit_end(after, durable=True)
+            await self._unindex(after)
+
+    async def _unindex(self, call: Record) -> None:
+        with suppress(StoreError):  # The sweep removes what is left.
+            await self._store.delete(_index_key(call))
+
+
+def _index_key(call: Record) -> str:
+    return (HELD if call.approval else RUNNING) + call.id
+
+
+def _visible(call: Record) -> tuple[object, ...]:
+    return call.status, len(call.attempts), call.progress, call.late_result is None

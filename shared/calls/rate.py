@@ -1,0 +1,22 @@
+"""A limit on each user's calls, kept by each instance: a bucket that holds a minute's worth and refills evenly."""
+
+import math
+
+from cachetools import LRUCache
+
+from ..errors import Problem
+
+
+class RateLimit:
+    def __init__(self, per_minute: int) -> None:
+        self._per_minute = per_minute
+        self._full_at: LRUCache[str, float] = LRUCache(100_000)
+
+    def spend(self, owner: str, now: float) -> None:
+        if not self._per_minute:
+            return
+        full_at = max(self._full_at.get(owner, now), now) + 60 / self._per_minute
+        if (early := round(full_at - now - 60, 6)) > 0:
+            detail = f"This user is over the limit of {self._per_minute} calls a minute."
+            raise Problem("rate_limited", detail, retry_after=math.ceil(early))
+        self._full_at[owner] = full_at

@@ -1,0 +1,105 @@
+"""The record of a call. For a durable call it is stored, and is the truth; an inline call's never leaves memory."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from ..api import OPEN_STATUSES, Call, CallError, Effect, PendingApproval, Progress, Status
+from ..auth import Caller
+from ..jsontext import Object
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptEntry:
+    started_at: float
+    ended_at: float | None = None
+    outcome: str | None = None
+    """`completed`, or the kind of fault."""
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """An attempt's sole right to send the call. Once it has been taken, the call may have gone out."""
+
+    token: str
+    until: float
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    approver: str
+    """`user`, or a role."""
+    expires_at: float
+    decision: Literal["approved", "denied"] | None = None
+    decided_by: str | None = None
+    reason: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Record:
+    """Never changed in place: `states` makes each new one."""
+
+    id: str
+    caller: Caller
+    server: str
+    tool: str
+    own_name: str
+    effect: Effect
+    repeatable: bool
+    max_attempts: int
+    arguments: Object
+    headers: str | None = None
+    """The call's extra headers, sealed."""
+    created_at: float
+    status: Status = "running"
+    approval: Approval | None = None
+
+    ready_at: float = 0
+    """The next attempt starts no sooner."""
+    due_at: float = 0
+    """With no claim and no change by then, its orchestration is taken to be dead."""
+    run: int = 0
+    """Counts the orchestrations that have been started for it, so that all but the latest can retire."""
+    claim: Claim | None = None
+    attempts: tuple[AttemptEntry, ...] = ()
+    may_have_run: bool = False
+    progress: Progress | None = None
+    revision: int = 0
+    """Counts the changes that a caller can see."""
+
+    finished_at: float | None = None
+    result: Object | None = None
+    error: CallError | None = None
+    late_result: Object | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in OPEN_STATUSES
+
+    def facts(self) -> dict[str, str | None]:
+        """For an audit record."""
+        return {**self.caller.facts(), "call": self.id, "server": self.server, "tool": self.tool}
+
+    def as_call(self, now: float, *, durable: bool = True) -> Call:
+        pending = None
+        if self.approval and self.status == "awaiting_approval":
+            expiry = timestamp(self.approval.expires_at)
+            pending = PendingApproval(self.arguments, self.caller.email, self.approval.approver, expiry)
+        return Call(
+            id=self.id,
+            tool=self.tool,
+            server=self.server,
+            status=self.status,
+            durable=durable,
+            attempts=len(self.attempts),
+            duration_ms=max(0, round(((self.finished_at or now) - self.created_at) * 1000)),
+            result=self.result,
+            error=self.error,
+            progress=self.progress,
+            approval=pending,
+            late_result=self.late_result,
+        )
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

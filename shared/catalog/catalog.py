@@ -1,0 +1,148 @@
+"""The catalog as one caller sees it."""
+
+import asyncio
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from ..api import Omitted, ServerStatus, Unavailable
+from ..auth import Caller
+from ..errors import Problem
+from ..registry import Entry, Rejected, slug
+from ..registry.variables import MissingVariable, Variables
+from ..settings import Settings
+from ..store import StoreError
+from ..telemetry import one_line
+from ..upstream import Sender, sender_for
+from .access import denial, holds_any, server_denial
+from .listing import Listing
+from .names import prefix_of
+from .personal import PersonalListing, PersonalListings
+from .refresh import Snapshots
+from .tools import Server, Tool
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    caller: Caller
+    servers: list[Server]
+    rejected: list[Rejected]
+
+    def tools(self) -> list[Tool]:
+        return [tool for server in self.servers for tool in server.tools.values() if not denial(self.caller, tool)]
+
+    def unavailable(self) -> list[Unavailable]:
+        failing = [(server.entry.id, server.listing.error) for server in self.servers if server.listing.error]
+        return [Unavailable(*each) for each in (*failing, *((each.id, each.reason) for each in self.rejected))]
+
+    def omitted(self) -> list[Omitted]:
+        return [
+            Omitted(f"{server.entry.id}__{each.tool}", each.reason)
+            for server in self.servers
+            for each in server.listing.omitted
+        ]
+
+    def statuses(self) -> list[ServerStatus]:
+        def status(server: Server) -> ServerStatus:
+            usable = sum(not denial(self.caller, tool) for tool in server.tools.values())
+            return ServerStatus(server.entry.id, server.entry.name, server.status, usable, server.listing.error)
+
+        invalid = [ServerStatus(each.id, each.name, "invalid", 0, each.reason) for each in self.rejected]
+        return [*map(status, self.servers), *invalid]
+
+
+class Catalog:
+    def __init__(
+        self, settings: Settings, snapshots: Snapshots, personal: PersonalListings, variables: Variables
+    ) -> None:
+        self.snapshots = snapshots
+        self._settings = settings
+        self._personal = personal
+        self._variables = variables
+
+    async def view(self, caller: Caller, servers: list[str] | None = None) -> View:
+        """The caller's servers in the registry's order; or those of them in `servers`, in that order."""
+        index = await self.snapshots.current()
+        entries = index.registry.entries
+        rejected = [each for each in index.registry.rejected if caller.is_admin or holds_any(caller, each.roles)]
+        if not entries and index.snapshot.source_error:
+            rejected.append(Rejected("registry", index.snapshot.source_error))
+        visible = [entry for entry in entries.values() if not server_denial(caller, entry)]
+        varying = [entry for entry in visible if _may_vary(entry)]
+        found: Mapping[str, Server] = index.servers
+        if varying:
+            owners = ChainMap({}, index.owners)
+            personal = await asyncio.gather(*(self._personal_listing(entry, caller) for entry in varying))
+            found = {**found, **{each.entry.id: each.named(owners, self._settings) for each in personal if each}}
+        if servers is None:
+            return View(caller, [found[entry.id] for entry in visible], rejected)
+        wanted, allowed = list(dict.fromkeys(map(slug, servers))), {entry.id for entry in visible}
+        chosen = [found[server] for server in wanted if server in allowed]
+        return View(caller, chosen, [each for each in rejected if each.id in wanted])
+
+    async def find(self, caller: Caller, name: str, server: str | None = None) -> Tool:
+        """By its public name, or by its server's own name for it. A hidden tool gets the answer of a missing one."""
+        tool = (await self.snapshots.current()).tools.get(name)
+        if tool and server in (None, tool.entry.id) and not _may_vary(tool.entry) and not denial(caller, tool):
+            return tool
+        view = await self.view(caller, [server] if server else None)
+        tools = view.tools()
+        matches = [tool for tool in tools if tool.name == name] or [tool for tool in tools if tool.own_name == name]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            names = [tool.name for tool in matches]
+            raise Problem("ambiguous_tool", f"Several servers have {name}: use {' or '.join(names)}.", candidates=names)
+        raise self._absence(view, name, named_server=bool(server))
+
+    async def find_again(self, caller: Caller, server_id: str, own_name: str) -> Tool | str | None:
+        """For a call that has been waiting: the tool; or why its server cannot say; or None if it is not allowed."""
+        index = await self.snapshots.current()
+        entry = index.registry.entries.get(server_id)
+        if entry is None:
+            return None if index.registry.entries else index.snapshot.source_error
+        if server_denial(caller, entry):
+            return None
+        personal = await self._personal_listing(entry, caller) if _may_vary(entry) else None
+        server = personal.named(ChainMap({}, index.owners), self._settings) if personal else index.servers[server_id]
+        tool = next((tool for tool in server.tools.values() if tool.own_name == own_name), None)
+        if tool is None:
+            return server.listing.error
+        return None if denial(caller, tool) else tool
+
+    async def sender(self, entry: Entry, caller: Caller, extra: Mapping[str, str]) -> Sender:
+        """Raises `MissingVariable`, or `StoreError` if the variables cannot be read."""
+        own = await self._variables.own_values(entry, caller) if entry.variables else {}
+        return sender_for(entry, caller, self._settings.variables, own, extra)
+
+    async def _personal_listing(self, entry: Entry, caller: Caller) -> PersonalListing | None:
+        """None if the shared listing is right for this caller."""
+        try:
+            sender = await self.sender(entry, caller, {})
+        except (MissingVariable, StoreError) as error:
+            return PersonalListing(entry, Listing(error=str(error)))
+        return await self._personal.of(entry, sender) if entry.per_user_tools or sender.has_own_credentials else None
+
+    def _absence(self, view: View, name: str, *, named_server: bool) -> Problem:
+        def is_meant(entry: Entry) -> bool:
+            prefix = prefix_of(entry, bare=self._settings.tool_names == "bare") or entry.id
+            return named_server or name.startswith(f"{prefix}__")
+
+        for server in view.servers:
+            if server.status == "unavailable" and is_meant(server.entry):
+                return Problem("unavailable", f"{server.entry.name} is unavailable: {server.listing.error}.")
+        if not view.servers and view.rejected and view.rejected[-1].name == "registry":
+            return Problem("unavailable", f"The registry is unavailable: {view.rejected[-1].reason}.")
+        near = _near_names(name, view.tools(), lambda tool: tool.name if "__" in name else tool.own_name)
+        hint = f" Did you mean {' or '.join(near)}?" if near else ""
+        return Problem("unknown_tool", f"There is no tool named {one_line(name, 100)}.{hint}", suggestions=near)
+
+
+def _may_vary(entry: Entry) -> bool:
+    return entry.per_user_tools or bool(entry.variables)
+
+
+def _near_names(name: str, tools: list[Tool], spelling: Callable[[Tool], str]) -> list[str]:
+    public = {spelling(tool): tool.name for tool in tools}
+    return [public[near] for near in get_close_matches(name[:100], public, n=3, cutoff=0.6)]

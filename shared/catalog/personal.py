@@ -1,0 +1,59 @@
+"""Servers whose tools depend on who asks. They are listed as the user, and kept in this process alone."""
+
+import time
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+
+from ..registry import Entry
+from ..settings import Settings
+from ..singleflight import SingleFlight
+from ..upstream import Sender, Upstreams
+from . import names
+from .listing import Listing, list_server
+from .refresh import REQUEST_PATIENCE, REVALIDATE_SECONDS
+from .tools import Server, build_server
+
+MAX_CACHED_TOOLS = 50_000
+
+
+@dataclass(slots=True)
+class PersonalListing:
+    entry: Entry
+    listing: Listing
+    server: Server | None = None
+
+    def named(self, owners: names.Owners, settings: Settings) -> Server:
+        """With names that give way to those in `owners`, to which they are added."""
+        offered = [(self.entry, tool["name"]) for tool in self.listing.tools]
+        public = names.assign(owners, offered, bare=settings.tool_names == "bare")
+        self.server = build_server(self.entry, self.listing, public, settings, self.server)
+        return self.server
+
+
+class PersonalListings:
+    def __init__(self, settings: Settings, upstreams: Upstreams) -> None:
+        self._settings = settings
+        self._upstreams = upstreams
+        self._cache: LRUCache[Hashable, PersonalListing] = LRUCache(
+            MAX_CACHED_TOOLS, getsizeof=lambda each: len(each.listing.tools) + 1
+        )
+        self._flights: SingleFlight[PersonalListing] = SingleFlight()
+
+    async def of(self, entry: Entry, sender: Sender) -> PersonalListing:
+        key = (entry.id, entry.url, sender.key)
+        cached = self._cache.get(key)
+        if cached and cached.entry == entry:
+            lifetime = self._settings.refresh_seconds
+            if cached.listing.error:
+                lifetime = min(lifetime, 3 * REVALIDATE_SECONDS)
+            if time.time() - cached.listing.checked_at < lifetime:
+                return cached
+        return await self._flights.join((key, id(entry)), lambda: self._list(key, entry, sender, cached))
+
+    async def _list(self, key: Hashable, entry: Entry, sender: Sender, old: PersonalListing | None) -> PersonalListing:
+        previous = old.listing if old else Listing()
+        listing = await list_server(self._upstreams, entry, sender, previous, REQUEST_PATIENCE)
+        self._cache[key] = fresh = PersonalListing(entry, listing, old.server if old else None)
+        return fresh

@@ -1,0 +1,122 @@
+"""Tools and servers as the gateway sees them: what a server listed, under its entry's rules."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any, Literal
+
+import jsonschema_rs
+
+from ..api import Effect
+from ..jsontext import Object
+from ..registry import Entry, ToolRule
+from ..settings import Settings
+from ..upstream.protocol import mirrors_arguments
+from .effects import EffectSource, effect_of
+from .listing import Listing
+from .schemas import compile_schema
+
+_NO_RULE = ToolRule.model_construct()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Tool:
+    name: str
+    own_name: str
+    """What its server calls it."""
+    entry: Entry
+    definition: Object
+    effect: Effect
+    effect_source: EffectSource
+    repeatable: bool
+    roles: frozenset[str] | None
+    """Needed on top of the server's."""
+    approval: str | None
+    enabled: bool
+    held: bool
+    timeout: float
+    max_attempts: int
+    _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def validator(self) -> jsonschema_rs.Validator:
+        return compile_schema(self.definition["inputSchema"])
+
+    @cached_property
+    def mirrored_schema(self) -> Object | None:
+        return self.definition["inputSchema"] if mirrors_arguments(self.definition["inputSchema"]) else None
+
+    def derived[T](self, derive: Callable[..., T], *arguments: Hashable) -> T:
+        """`derive(tool, *arguments)`, worked out once for as long as the tool stays as it is."""
+        key = (derive, *arguments)
+        if key not in self._derived:
+            self._derived[key] = derive(self, *arguments)
+        result: T = self._derived[key]
+        return result
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Server:
+    entry: Entry
+    listing: Listing
+    tools: Mapping[str, Tool]
+    """By public name, in the order of the names, so that a server's own shuffling does not break prompt caches."""
+
+    @property
+    def status(self) -> Literal["ok", "stale", "unavailable"]:
+        if self.listing.error is None:
+            return "ok"
+        return "stale" if self.tools else "unavailable"
+
+
+def build_server(
+    entry: Entry, listing: Listing, names: Mapping[tuple[str, str], str], settings: Settings, earlier: Server | None
+) -> Server:
+    named = {name: tool for tool in listing.tools if (name := names.get((entry.id, tool["name"])))}
+    if (
+        earlier
+        and (earlier.entry, earlier.listing.held) == (entry, listing.held)
+        and {name: tool.definition for name, tool in earlier.tools.items()} == named
+    ):
+        return Server(earlier.entry, listing, earlier.tools)  # With their compiled schemas and cached encodings.
+    return Server(entry, listing, {name: _tool(name, named[name], entry, listing, settings) for name in sorted(named)})
+
+
+def unmatched_rules(entry: Entry, listing: Listing) -> list[str]:
+    names = [tool["name"] for tool in listing.tools]
+    return [pattern for pattern in entry.tools if not any(_matches(name, pattern) for name in names)]
+
+
+def _tool(name: str, definition: Object, entry: Entry, listing: Listing, settings: Settings) -> Tool:
+    rule = _rule_for(entry, definition["name"])
+    effect, source = effect_of(definition, rule.effect)
+    inherited_approval = None if effect == "read" else entry.approval
+    return Tool(
+        name=name,
+        own_name=definition["name"],
+        entry=entry,
+        definition=definition,
+        effect=effect,
+        effect_source=source,
+        repeatable=(settings.unknown_effect if effect == "unknown" else effect) != "write",
+        roles=rule.roles,
+        approval=(inherited_approval if rule.approval is None else rule.approval) or None,
+        enabled=rule.enabled is not False,
+        held=definition["name"] in listing.held,
+        timeout=rule.timeout_seconds or entry.timeout_seconds or settings.timeout_seconds,
+        max_attempts=entry.max_attempts or settings.max_attempts,
+    )
+
+
+def _rule_for(entry: Entry, name: str) -> ToolRule:
+    """Each field comes from the most specific rule that sets it: the exact name, then the longest glob."""
+    rule = _NO_RULE
+    matching = [pattern for pattern in entry.tools if _matches(name, pattern)]
+    for pattern in sorted(matching, key=lambda pattern: (pattern == name, len(pattern))):
+        rule = rule.model_copy(update={key: value for key, value in entry.tools[pattern] if value is not None})
+    return rule
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name.lower(), pattern.lower())

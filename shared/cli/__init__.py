@@ -1,0 +1,21 @@
+"""The `tool-gateway` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
+
+import sys
+
+import typer
+
+from ..errors import SettingsError
+from . import serve
+
+app = typer.Typer(
+    help="SalesCoach's MCP tool gateway.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+app.add_typer(serve.commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="tool-gateway")
+    except SettingsError as error:
+        print(f"Cannot start: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,98 @@
+"""Running the gateway, and the demo servers, on this machine."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import SettingsError
+from ..settings import Settings, load_settings
+from ..telemetry import audit_log
+
+commands = typer.Typer()
+
+
+@commands.command()
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1. 0 takes any free port.")] = 7071,
+    demo: Annotated[bool, typer.Option("--demo", help="Start the demo servers too, and act as a sample user.")] = False,
+    roles: Annotated[
+        str, typer.Option(help="What this process runs, to spread the app as Azure does.")
+    ] = "http,durable,timer,backend",
+    durable_port: Annotated[int, typer.Option(min=0, max=65535, help="The port of the backend role.")] = 0,
+) -> None:
+    """Run the app on the embedded host, with no Azure tools."""
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    from ..local import demo as demo_servers
+    from ..local.environment import local_environment
+    from ..local.host import ROLES
+
+    chosen = roles.split(",")
+    if not set(chosen) <= set(ROLES) or ("backend" not in chosen and not durable_port):
+        raise typer.BadParameter(f"give some of {','.join(ROLES)}; without backend, give --durable-port too")
+    _log_to_terminal()
+    environment = local_environment(demo_servers.USER if demo else None)
+    settings = load_settings(environment)
+    with ExitStack() as stack:
+        if demo:
+            url = stack.enter_context(demo_servers.in_background())
+            print(f"Demo servers: {url}", file=sys.stderr)
+            if _uses_the_file(settings) and (inline := demo_servers.registry_at(url, Path(settings.servers_file))):
+                settings = settings.model_copy(update={"source": inline})
+        asyncio.run(_serve(settings, port, chosen, durable_port))
+
+
+@commands.command()
+def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="mcpservers.json expects 7101.")] = 7101) -> None:
+    """Run the four demo servers alone, for `func start`."""
+    from ..local.demo import servers
+
+    try:
+        listener = servers.listen(port)
+    except OSError as error:
+        raise SettingsError(f"port {port} cannot be used: {error.strerror}") from None
+    servers.serve(listener, lambda url: print(f"Demo servers: {url}", file=sys.stderr))
+
+
+def _uses_the_file(settings: Settings) -> bool:
+    return settings.source.lower() == "auto" and not (settings.servers or settings.cosmos_endpoint)
+
+
+async def _serve(settings: Settings, port: int, roles: list[str], durable_port: int) -> None:
+    from ..functions import GatewayApp
+    from ..local.host import run_host
+
+    app = GatewayApp(settings)
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+    def drain() -> None:
+        print("Finishing the calls under way. Signal again to stop at once.", file=sys.stderr)
+        stop.set()
+        for each in (signal.SIGINT, signal.SIGTERM):
+            loop.remove_signal_handler(each)
+            signal.signal(each, signal.SIG_DFL)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        with suppress(RuntimeError):  # Windows has no such handlers; there, Ctrl+C cancels this task.
+            loop.add_signal_handler(number, drain)
+    try:
+        async with run_host(app, port=port, roles=roles, durable_port=durable_port) as host:
+            print(f"Tool gateway ready: {host.url or f'{roles}, durable port {host.durable_port}'}", file=sys.stderr)
+            await stop.wait()
+    except OSError as error:
+        raise SettingsError(f"port {port} cannot be used: {error.strerror}. Choose another with --port") from None
+    finally:
+        await app.gateway.close()
+
+
+def _log_to_terminal() -> None:
+    """Audit records go to standard output, one JSON object a line; all else goes to standard error."""
+    logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
+    audit_log.addHandler(logging.StreamHandler(sys.stdout))
+    audit_log.propagate = False

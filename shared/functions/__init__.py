@@ -1,0 +1,5 @@
+"""The Azure edge: triggers and bindings, and no rules of its own."""
+
+from .app import GatewayApp
+
+__all__ = ["GatewayApp"]

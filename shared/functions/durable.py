@@ -1,0 +1,81 @@
+"""The orchestrator and its activity, and the client that starts them."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Generator
+from datetime import UTC, datetime
+from typing import Any, cast
+
+import azure.durable_functions as df
+import azure.functions as func
+import grpc
+from durabletask.client import OrchestrationStatus
+from durabletask.task import OrchestrationContext
+
+from ..calls.orchestration import ORCHESTRATOR, VERSION, Job, Verdict, orchestrate
+from ..gateway import Gateway
+from ..telemetry import log
+
+START_SECONDS = 3
+PURGE_SECONDS = 300
+
+_ENDED = [OrchestrationStatus.COMPLETED, OrchestrationStatus.FAILED, OrchestrationStatus.TERMINATED]
+
+
+def durable_binding(blueprint: func.Blueprint) -> Callable[..., Any]:
+    """The host's connection details, as text. `durable_client_input` would open a channel on every invocation."""
+    return blueprint.generic_input_binding("durable", type="durableClient", durable_requires_grpc=True)
+
+
+class DurableEngine:
+    def __init__(self) -> None:
+        self.binding = ""
+        """From the latest invocation. It holds a key, and must never be logged."""
+        self._client: df.DurableFunctionsClient | None = None
+        self._client_binding = ""
+
+    async def start(self, call_id: str, run: int) -> None:
+        job: Job = {"call": call_id, "run": run}
+        instance = f"{call_id}-{secrets.token_hex(4)}"  # An instance id is no lock: the call's record is.
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                await self._connected().schedule_new_orchestration(
+                    ORCHESTRATOR, input=job, instance_id=instance, version=VERSION
+                )
+        except (grpc.RpcError, TimeoutError) as error:
+            log.warning(
+                "Call %s has no orchestration yet, and will get one when overdue: %s", call_id, type(error).__name__
+            )
+
+    async def purge(self, before: float) -> None:
+        async with asyncio.timeout(PURGE_SECONDS):
+            await self._connected().purge_orchestrations_by(
+                datetime(2000, 1, 1, tzinfo=UTC), datetime.fromtimestamp(before, UTC), _ENDED
+            )
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.close()
+
+    def _connected(self) -> df.DurableFunctionsClient:
+        if self._client is None or self._client_binding != self.binding:
+            if self._client:
+                self._client.schedule_close()
+            self._client, self._client_binding = df.DurableFunctionsClient(self.binding), self.binding
+        return self._client
+
+
+def blueprint(gateway: Gateway) -> df.Blueprint:
+    functions = df.Blueprint()
+
+    @functions.orchestration_trigger(context_name="context")
+    def orchestrate_call(context: OrchestrationContext, job: Any) -> Generator[Any, Any]:
+        yield from orchestrate(context, job)
+
+    # The worker refuses to load an activity whose parameter is anything more exact than `dict`.
+    @functions.activity_trigger(input_name="job")
+    async def attempt_call(job: dict) -> dict:  # type: ignore[type-arg]
+        verdict: Verdict = {"again_in": await gateway.runner.advance(job["call"], job["run"])}
+        return cast("dict[str, Any]", verdict)
+
+    return functions

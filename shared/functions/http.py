@@ -1,0 +1,152 @@
+"""From an HTTP trigger to a route's handler, and back: who is calling, what they sent, and how a refusal looks."""
+
+import traceback
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_type_hints
+
+import azure.functions as func
+
+from .. import jsontext
+from ..api import Body, Query, read_json, validated
+from ..auth import Caller
+from ..auth.caller import request_id_of
+from ..errors import Problem
+from ..gateway import Gateway
+from ..store import StoreError
+from ..telemetry import audit, log
+from .durable import DurableEngine, durable_binding
+
+type Handler = Callable[..., Awaitable[Any]]
+
+_NOBODY = Caller(email="")
+
+
+@dataclass(slots=True)
+class Request:
+    gateway: Gateway
+    http: func.HttpRequest
+    headers: Mapping[str, str]
+    """By their names in lower case."""
+    caller: Caller = _NOBODY
+
+    def param(self, name: str) -> str:
+        return str(self.http.route_params[name])
+
+
+@dataclass(slots=True)
+class Reply:
+    """What a handler returns when a plain 200 with JSON will not do. A body of bytes is sent as it is."""
+
+    body: Any = b""
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    method: str
+    path: str
+    handler: Handler
+    answers: Mapping[int, Any]
+    """The type of the body, for each status that is not a refusal."""
+    access: Literal["anyone", "user", "admin"]
+    starts_calls: bool
+    body: type[Body] | None
+    query: type[Query] | None
+
+
+def route(
+    method: str,
+    path: str,
+    answers: Mapping[int, Any],
+    *,
+    access: Literal["anyone", "user", "admin"] = "user",
+    starts_calls: bool = False,
+) -> Callable[[Handler], Route]:
+    """A handler takes the `Request`, and may take a `body` and a `query`, which are checked against their types."""
+
+    def declare(handler: Handler) -> Route:
+        types = get_type_hints(handler)
+        return Route(method, path, handler, answers, access, starts_calls, types.get("body"), types.get("query"))
+
+    return declare
+
+
+def blueprint(gateway: Gateway, engine: DurableEngine, routes: Iterable[Route]) -> func.Blueprint:
+    functions = func.Blueprint()
+
+    def register(route: Route) -> None:
+        async def plain(req: func.HttpRequest) -> func.HttpResponse:
+            return await serve(gateway, route, req)
+
+        async def with_engine(req: func.HttpRequest, durable: str) -> func.HttpResponse:
+            engine.binding = durable
+            return await serve(gateway, route, req)
+
+        function = durable_binding(functions)(with_engine) if route.starts_calls else plain
+        function = functions.route(route.path, methods=route.method.split())(function)
+        functions.function_name(route.handler.__name__)(function)
+
+    for each in routes:
+        register(each)
+    return functions
+
+
+async def serve(gateway: Gateway, route: Route, http: func.HttpRequest) -> func.HttpResponse:
+    request = Request(gateway, http, dict(http.headers.items()))
+    request_id = request_id_of(request.headers)
+    try:
+        if route.access != "anyone":
+            request.caller = await gateway.authenticator.identify(request.headers, request_id)
+        if route.access == "admin" and not request.caller.is_admin:
+            raise Problem("forbidden", "This needs the role Gateway.Admin.")
+        answer = await route.handler(request, **_inputs(route, request))
+        reply = answer if isinstance(answer, Reply) else Reply(answer)
+    except Exception as error:  # noqa: BLE001
+        problem = as_problem(error)
+        facts = {**request.caller.facts(), "request_id": request_id}
+        audit("refusal", **facts, route=route.handler.__name__, outcome=problem.code, **problem.facts)
+        reply = _refusal(problem)
+    return func.HttpResponse(
+        reply.body if isinstance(reply.body, bytes) else jsontext.dumps(reply.body),
+        status_code=reply.status,
+        headers={"Content-Type": "application/json", "X-Request-Id": request_id, **reply.headers},
+    )
+
+
+def as_problem(error: Exception) -> Problem:
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, StoreError):
+        return Problem("unavailable", f"The gateway's store is not answering: {error}.", retry_after=5)
+    # The exception's own text is left out, since it may quote an argument.
+    log.error("Unexpected %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return Problem("internal_error", "The gateway failed. Resend only with an Idempotency-Key.")
+
+
+def read_body(request: Request) -> Any:
+    body = request.http.get_body()
+    if not body:
+        raise Problem(
+            "invalid_request", "The body is empty. Send JSON with a Content-Length: a chunked body can be lost."
+        )
+    return read_json(body, "The body")
+
+
+def _inputs(route: Route, request: Request) -> dict[str, Any]:
+    inputs: dict[str, Any] = {}
+    if route.query:
+        inputs["query"] = validated(route.query, {key: value for key, value in request.http.params.items() if value})
+    if route.body:
+        inputs["body"] = validated(route.body, read_body(request))
+    return inputs
+
+
+def _refusal(problem: Problem) -> Reply:
+    headers = {"Content-Type": "application/problem+json"}
+    if "retry_after" in problem.members:
+        headers["Retry-After"] = str(problem.members["retry_after"])
+    if problem.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    return Reply(problem.document(), problem.status, headers)

@@ -1,0 +1,1 @@
+"""Running without Azure: the embedded host, and the demo servers."""

@@ -1,0 +1,58 @@
+"""Four MCP servers after those that SalesCoach uses, on the official SDK, with sample data.
+
+Importing this does not load the SDK: `serve --demo` runs the servers in a process of their own.
+"""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ...errors import SettingsError
+
+PORT = 7101
+URL = f"http://127.0.0.1:{PORT}"
+USER = {"GATEWAY_DEV_USER": "account.executive@example.com", "GATEWAY_DEV_ROLES": "Admin,Sales,Gateway.Admin"}
+
+_SERVERS = (
+    ("SFDC", "sfdc", "Admin,Sales"),
+    ("HR", "hr", "Admin,HR,Manager"),
+    ("O365", "o365", "*"),
+    ("Win/Loss Prediction", "winloss", "Admin,Sales,Manager"),
+)
+
+
+def entries(url: str = URL) -> list[dict[str, object]]:
+    """The same as a checkout's mcpservers.json, for an installed gateway that has none."""
+    return [
+        {"Name": name, "Url": f"{url}/{path}/mcp", "roles": roles, "AuthEnabled": False}
+        for name, path, roles in _SERVERS
+    ]
+
+
+def registry_at(url: str, file: Path) -> str | None:
+    """Inline JSON to use in place of the file, if there is no file or the demo could not get its usual port."""
+    if not file.exists():
+        return json.dumps(entries(url))
+    if url == URL:
+        return None
+    from ...registry.file import read_file
+
+    return json.dumps(read_file(file)).replace(URL, url)
+
+
+@contextmanager
+def in_background() -> Iterator[str]:
+    """Yields their address. They exit when their standard input closes, so they cannot outlive this process."""
+    package = Path(__file__).parents[2]
+    command = [sys.executable, "-m", f"{__name__}.servers"]
+    with subprocess.Popen(
+        command, cwd=package.parent, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        assert process.stdout
+        url = process.stdout.readline().strip()
+        if not url:
+            raise SettingsError("the demo servers did not start")
+        yield url

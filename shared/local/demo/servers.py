@@ -1,0 +1,50 @@
+"""The four servers on one loopback port, each at a path of its own."""
+
+import os
+import socket
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from . import PORT, hr, o365, sfdc, winloss
+
+_SERVERS = {"sfdc": sfdc.server, "hr": hr.server, "o365": o365.server, "winloss": winloss.server}
+
+
+def serve(listener: socket.socket, announce: Callable[[str], object]) -> None:
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for server in _SERVERS.values():
+                await stack.enter_async_context(server.session_manager.run())
+            announce(f"http://127.0.0.1:{listener.getsockname()[1]}")
+            yield
+
+    mounts = [Mount(f"/{path}", server.streamable_http_app()) for path, server in _SERVERS.items()]
+    config = uvicorn.Config(Starlette(routes=mounts, lifespan=lifespan), log_level="warning", timeout_keep_alive=120)
+    uvicorn.Server(config).run([listener])
+
+
+def listen(port: int) -> socket.socket:
+    listener = socket.create_server(("127.0.0.1", port))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _exit_with_parent() -> None:
+    sys.stdin.read()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    try:
+        any_listener = listen(PORT)
+    except OSError:
+        any_listener = listen(0)
+    serve(any_listener, lambda url: print(url, flush=True))

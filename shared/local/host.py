@@ -1,0 +1,75 @@
+"""The embedded host: it runs the unmodified app, and holds none of its logic."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import azure.functions as func
+from aiohttp import web
+
+from . import durable, timers
+from .functions import LOOPBACK, host_json, index
+from .http import Fallback, HttpTriggers, not_found
+
+ROLES = ("http", "durable", "timer", "backend")
+"""On Azure the first three run on separate machines, and the fourth is Azure Storage."""
+
+DRAIN_SECONDS = 25
+_CATCH_UP_SECONDS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    url: str | None
+    durable_port: int
+
+
+@asynccontextmanager
+async def run_host(
+    app: func.FunctionRegister,
+    *,
+    port: int = 0,
+    roles: Collection[str] = ROLES,
+    durable_port: int = 0,
+    fallback: Fallback = not_found,
+    drain_seconds: float = DRAIN_SECONDS,
+) -> AsyncIterator[Host]:
+    """On leaving, it takes no new request and lets those under way, and their activities, finish."""
+    extensions = host_json()["extensions"]
+    loop = asyncio.get_running_loop()
+    deadline = url = None
+    async with AsyncExitStack() as stack:
+        if "backend" in roles:
+            durable_port = stack.enter_context(durable.backend(durable_port))
+        functions = index(app, durable_port)
+        if "durable" in roles:
+            pump = durable.Pump(
+                functions["orchestrationTrigger"], functions["activityTrigger"], extensions["durableTask"], durable_port
+            )
+            stack.push_async_callback(lambda: pump.stop(deadline or loop.time()))
+        if "timer" in roles:
+            caught_up = [asyncio.Event() for _ in functions["timerTrigger"]]
+            for task in map(asyncio.create_task, map(timers.keep_firing, functions["timerTrigger"], caught_up)):
+                stack.push_async_callback(_cancel, task)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CATCH_UP_SECONDS):
+                    for event in caught_up:
+                        await event.wait()
+        if "http" in roles:
+            triggers = HttpTriggers(functions["httpTrigger"], extensions["http"], fallback)
+            server = web.Server(triggers.handle, access_log=None, auto_decompress=False, max_field_size=2**15)
+            runner = web.ServerRunner(server, shutdown_timeout=drain_seconds / 2)  # aiohttp spends it twice.
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            await web.TCPSite(runner, LOOPBACK, port, backlog=1024).start()
+            url = f"http://{LOOPBACK}:{runner.addresses[0][1]}"
+        try:
+            yield Host(url, durable_port)
+        finally:
+            deadline = loop.time() + drain_seconds
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])

@@ -1,0 +1,72 @@
+"""HTTP triggers on loopback, by the real host's rules for routes and concurrency."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import azure.functions as func
+from aiohttp import web
+
+from ..api import MAX_REQUEST_BYTES
+from .functions import Function
+
+type Fallback = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+
+async def not_found(request: web.BaseRequest) -> web.StreamResponse:
+    return web.Response(status=404)
+
+
+class HttpTriggers:
+    def __init__(self, functions: list[Function], settings: dict[str, Any], fallback: Fallback = not_found) -> None:
+        self._routes: dict[str, list[tuple[re.Pattern[str], Function]]] = {}
+        for function in functions:
+            path = "/".join(filter(None, (settings["routePrefix"], function.trigger["route"])))
+            pattern = re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[^/]+)", re.escape(path))
+            for method in function.trigger["methods"]:
+                self._routes.setdefault(method, []).append((re.compile(f"/{pattern}/?", re.IGNORECASE), function))
+        self._fallback = fallback
+        self._slots = asyncio.Semaphore(settings["maxConcurrentRequests"])
+        self._room: int = settings["maxOutstandingRequests"]
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        for pattern, function in self._routes.get(request.method, ()):
+            if match := pattern.fullmatch(request.path):  # The path is decoded, so `%2F` ends a parameter.
+                return await self._invoke(function, request, match.groupdict())
+        return await self._fallback(request)
+
+    async def _invoke(self, function: Function, request: web.BaseRequest, params: dict[str, str]) -> web.Response:
+        if not self._room:
+            return web.Response(status=429)
+        self._room -= 1
+        try:
+            async with self._slots:
+                response: func.HttpResponse = await function.invoke(await _convert(request, params))
+        except (ConnectionError, web.RequestPayloadError):
+            return web.Response(status=400)
+        finally:
+            self._room += 1
+        return web.Response(body=response.get_body(), status=response.status_code, headers=list(response.headers))
+
+
+async def _convert(request: web.BaseRequest, route_params: dict[str, str]) -> func.HttpRequest:
+    headers = request.headers
+    joined = {name.lower(): value for name, value in headers.items()}
+    if len(joined) < len(headers):
+        joined = {name: ",".join(headers.getall(name)) for name in joined}
+    if joined.get("expect", "").lower() == "100-continue":
+        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        request.writer.output_size = 0
+    # A little more than the app takes, so that the refusal is the app's own, as it is on Azure.
+    body = bytearray()
+    while len(body) <= MAX_REQUEST_BYTES and (chunk := await request.content.readany()):
+        body += chunk
+    return func.HttpRequest(
+        request.method,
+        f"http://{request.host}{request.raw_path}",
+        headers=joined,
+        params=dict(request.query),
+        route_params=route_params,
+        body=bytes(body),
+    )

@@ -1,0 +1,38 @@
+"""Which headers an entry or a call may set, and the `{{variables}}` that they may hold."""
+
+import re
+
+VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]{0,63}"
+PLACEHOLDER = re.compile(rf"\{{\{{\s*((?i:user\.)?{VARIABLE_NAME})\s*\}}\}}")
+MAX_VALUE_LENGTH = 8000
+
+_TOKEN = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]{1,100}")
+_RESERVED = re.compile(
+    r"x-user-.*|x-workspace-id|x-request-id|trace(parent|state)|x-ms-client-principal.*|x-forwarded-.*|forwarded"
+    r"|mcp-.*|last-event-id|host|accept(-encoding)?|content-.*|connection|keep-alive|transfer-encoding|te|trailer"
+    r"|upgrade|expect|proxy-.*"
+)
+_CREDENTIALS = ("authorization", "cookie")
+
+
+def header_fault(name: str, value: str, *, from_call: bool = False) -> str | None:
+    """Why this header cannot be set, if it cannot. An entry may carry a server's credentials; a call may not."""
+    if not _TOKEN.fullmatch(name):
+        return f"{name[:100]!r} is not a header name"
+    folded = name.lower().replace("_", "-")  # Many servers read `_` and `-` alike.
+    if _RESERVED.fullmatch(folded) or (from_call and folded in _CREDENTIALS):
+        return f"{name} is an identity or protocol header, which only the gateway sets"
+    if not is_header_value(value):
+        return f"the value of {name} has a control code or more than {MAX_VALUE_LENGTH} characters"
+    return None
+
+
+def is_header_value(value: str) -> bool:
+    return len(value) <= MAX_VALUE_LENGTH and value.isprintable()
+
+
+def variables_in(text: str) -> list[str]:
+    """Names in upper case, as `NAME` or `USER.NAME`."""
+    if "{{" in PLACEHOLDER.sub("", text):
+        raise ValueError("a variable is written {{NAME}} or {{user.NAME}}, with letters, digits and _ in the name")
+    return [name.upper() for name in PLACEHOLDER.findall(text)]

@@ -1,0 +1,148 @@
+"""Values for `{{NAME}}` and `{{user.NAME}}`: the environment's, and each workspace's and user's, which are sealed."""
+
+import re
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+
+from .. import jsontext
+from ..auth import Caller
+from ..errors import Problem
+from ..settings import VARIABLE_PREFIX
+from ..singleflight import SingleFlight
+from ..store import Documents, Sealer, SealError, Store, StoreError
+from .entry import Entry
+from .headers import MAX_VALUE_LENGTH, PLACEHOLDER, VARIABLE_NAME, is_header_value
+
+FRESH_SECONDS = 5
+MAX_VARIABLES = 100
+FOLDER = "variables/"
+UNREADABLE = "\0"
+"""Stands for a value whose key is gone, so that another value is never sent in its place."""
+
+
+class MissingVariable(Exception):
+    def __init__(self, name: str) -> None:
+        bare = name.removeprefix("USER.")
+        if bare != name:
+            super().__init__(f"the variable user.{bare} is missing: PUT /api/v1/variables/{bare}")
+        else:
+            super().__init__(f"the variable {name} is missing: set {VARIABLE_PREFIX}{name}, or the workspace's {name}")
+
+
+@dataclass(frozen=True, slots=True)
+class Sealed:
+    """One user's or one workspace's variables."""
+
+    values: dict[str, str]
+
+
+def fill(template: str, values: Mapping[str, str]) -> str:
+    """Values are put in as they are: a `{{` inside one is only text."""
+
+    def value_of(match: re.Match[str]) -> str:
+        value = values.get(match[1].upper(), UNREADABLE)
+        if not value.isprintable():
+            raise MissingVariable(match[1].upper())
+        return value
+
+    return PLACEHOLDER.sub(value_of, template)
+
+
+def user_scope(caller: Caller) -> str:
+    return f"user-{jsontext.digest(caller.owner)}"
+
+
+def workspace_scope(workspace: str) -> str:
+    return f"workspace-{jsontext.digest(workspace)}"
+
+
+class Variables:
+    def __init__(self, store: Store, sealer: Sealer) -> None:
+        self._store = store
+        self._documents = Documents(store, FOLDER, Sealed)
+        self._sealer = sealer
+        self._cache: LRUCache[str, tuple[float, dict[str, str]]] = LRUCache(10_000)
+        self._reads: SingleFlight[dict[str, str]] = SingleFlight()
+
+    async def own_values(self, entry: Entry, caller: Caller) -> dict[str, str]:
+        """Those of the entry's variables that the caller or their workspace has a value for."""
+        values: dict[str, str] = {}
+        if caller.workspace and any("." not in name for name in entry.variables):
+            values |= await self._values(workspace_scope(caller.workspace))
+        if any("." in name for name in entry.variables):
+            values |= {f"USER.{name}": value for name, value in (await self._values(user_scope(caller))).items()}
+        return {name: value for name, value in values.items() if name in entry.variables}
+
+    async def names(self, scope: str) -> list[str]:
+        stored = await self._documents.read(scope)
+        return sorted(stored.value.values) if stored else []
+
+    async def set(self, scope: str, name: str, value: str | None) -> None:
+        """None removes it."""
+        if not re.fullmatch(VARIABLE_NAME, name):
+            raise Problem(
+                "invalid_request", "A variable's name has up to 64 letters, digits and _, and no digit first."
+            )
+        if value is not None and not is_header_value(value):
+            raise Problem(
+                "invalid_request", f"A value has no control codes, and at most {MAX_VALUE_LENGTH} characters."
+            )
+        name = name.upper()
+
+        def edit(values: dict[str, str]) -> dict[str, str]:
+            others = {other: sealed for other, sealed in values.items() if other != name}
+            if value is None:
+                return others
+            if len(others) >= MAX_VARIABLES:
+                raise Problem("too_large", f"A user or a workspace can have at most {MAX_VARIABLES} variables.")
+            return others | {name: self._sealer.seal(value, f"{scope}/{name}")}
+
+        await self._edit(scope, edit)
+
+    async def reseal(self) -> None:
+        """Put every value under the first key, so that the others can be retired."""
+        async for listed in self._store.scan(FOLDER):
+            await self._reseal(listed.key.removeprefix(FOLDER))
+
+    async def _reseal(self, scope: str) -> None:
+        def renew(values: dict[str, str]) -> dict[str, str]:
+            return {name: self._sealer.renew(sealed, f"{scope}/{name}") for name, sealed in values.items()}
+
+        await self._edit(scope, renew)
+
+    async def _edit(self, scope: str, edit: Callable[[dict[str, str]], dict[str, str]]) -> None:
+        def decide(current: Sealed | None) -> Sealed | None:
+            before = current.values if current else {}
+            return None if (after := edit(before)) == before else Sealed(after)
+
+        await self._documents.change(scope, decide, await self._documents.read(scope))
+        self._cache.pop(scope, None)
+
+    async def _values(self, scope: str) -> dict[str, str]:
+        cached = self._cache.get(scope)
+        if cached and time.monotonic() < cached[0]:
+            return cached[1]
+        return await self._reads.join(scope, lambda: self._read(scope))
+
+    async def _read(self, scope: str) -> dict[str, str]:
+        values = {}
+        try:
+            stored = await self._documents.read(scope)
+        except StoreError:
+            if scope not in self._cache:
+                raise
+            values = self._cache[scope][1]
+        else:
+            for name, sealed in stored.value.values.items() if stored else ():
+                values[name] = self._open(sealed, f"{scope}/{name}")
+        self._cache[scope] = (time.monotonic() + FRESH_SECONDS, values)
+        return values
+
+    def _open(self, sealed: str, place: str) -> str:
+        with suppress(SealError):
+            return str(self._sealer.open(sealed, place))
+        return UNREADABLE

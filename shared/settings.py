@@ -1,0 +1,143 @@
+"""The app's settings, checked once at start. docs/settings.md describes each."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from .errors import SettingsError, explain
+
+MAX_TIMEOUT_SECONDS = 1500  # host.json's functionTimeout must stay well above this.
+MAX_ATTEMPTS = 10
+VARIABLE_PREFIX = "MCP_VAR_"
+
+
+def split(value: Any) -> Any:
+    """A list that may be written as text, with commas or semicolons."""
+    if isinstance(value, str):
+        value = json.loads(value) if value.lstrip().startswith("[") else re.split("[,;]", value)
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return [item.strip() for item in value if item.strip()]
+    return value
+
+
+def lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _host_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    if any("/" in pattern or pattern.count(":") == 1 for pattern in patterns):
+        raise ValueError("give host names such as *.example.com, without a scheme, port or path")
+    return tuple(pattern.lower().strip("[]").rstrip(".") for pattern in patterns)
+
+
+type Texts = Annotated[tuple[str, ...], BeforeValidator(split)]
+type Hosts = Annotated[Texts, AfterValidator(_host_patterns)]
+type Positive = Annotated[float, Field(gt=0, le=1_000_000)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True, allow_inf_nan=False)
+
+    local: bool = Field(False, alias="GATEWAY_LOCAL")
+    environment: Annotated[str, BeforeValidator(lower)] = Field("dev", alias="GATEWAY_ENVIRONMENT")
+
+    source: str = Field("auto", alias="MCP_SERVER_SOURCE", repr=False)
+    servers_file: Path = Field(Path("mcpservers.json"), alias="MCP_SERVERS_FILE")
+    servers: str | None = Field(None, alias="MCP_SERVERS", repr=False)
+    cosmos_endpoint: str | None = Field(None, alias="COSMOS_ENDPOINT")
+    cosmos_key: str | None = Field(None, alias="COSMOS_KEY", repr=False)
+    cosmos_database: str = Field("salescoach", alias="COSMOS_DATABASE")
+    cosmos_container: str = Field("mcpservers", alias="COSMOS_CONTAINER")
+    registry_read_only: bool = Field(False, alias="MCP_REGISTRY_READ_ONLY")
+    refresh_seconds: Positive = Field(60, alias="MCP_REFRESH_SECONDS")
+    tool_names: Annotated[Literal["prefixed", "bare"], BeforeValidator(lower)] = Field(
+        "prefixed", alias="MCP_TOOL_NAMES"
+    )
+    variables: dict[str, str] = Field(default_factory=dict, repr=False)
+
+    timeout_seconds: float = Field(300, gt=0, le=MAX_TIMEOUT_SECONDS, alias="MCP_TIMEOUT_SECONDS")
+    max_attempts: int = Field(2, ge=1, le=MAX_ATTEMPTS, alias="MCP_MAX_ATTEMPTS")
+    unknown_effect: Annotated[Literal["idempotent", "write"], BeforeValidator(lower)] = Field(
+        "idempotent", alias="MCP_UNKNOWN_EFFECT"
+    )
+    default_scope: str | None = Field(None, alias="MCP_DEFAULT_SCOPE")
+    identity_client_id: str | None = Field(None, alias="MCP_IDENTITY_CLIENT_ID")
+    allowed_hosts: Hosts = Field((), alias="MCP_ALLOWED_HOSTS")
+    private_hosts: Hosts = Field((), alias="MCP_PRIVATE_HOSTS")
+
+    auth: Annotated[Literal["entra", "none"], BeforeValidator(lower)] = Field("entra", alias="GATEWAY_AUTH")
+    tenant_id: Annotated[str | None, BeforeValidator(lower)] = Field(None, alias="GATEWAY_TENANT_ID")
+    audience: Texts = Field((), alias="GATEWAY_AUDIENCE")
+    authority: str = Field("https://login.microsoftonline.com", alias="GATEWAY_AUTHORITY")
+    dev_user: str | None = Field(None, alias="GATEWAY_DEV_USER")
+    dev_roles: Texts = Field((), alias="GATEWAY_DEV_ROLES")
+
+    state_dir: Path = Field(Path(".state"), alias="GATEWAY_STATE_DIR")
+    secret_keys: Texts = Field((), alias="GATEWAY_SECRET_KEY", repr=False)
+    retention_hours: Positive = Field(24, alias="GATEWAY_RETENTION_HOURS")
+    approval_minutes: Positive = Field(60, alias="GATEWAY_APPROVAL_MINUTES")
+    lease_seconds: Positive = Field(15, alias="GATEWAY_LEASE_SECONDS")
+    user_calls_per_minute: int = Field(600, ge=0, alias="GATEWAY_USER_CALLS_PER_MINUTE")
+
+    client_id: str | None = Field(None, alias="AZURE_CLIENT_ID")
+    storage_connection: str | None = Field(None, alias="AzureWebJobsStorage", repr=False)
+    storage_account: str | None = Field(None, alias="AzureWebJobsStorage__accountName")
+    storage_blob_uri: str | None = Field(None, alias="AzureWebJobsStorage__blobServiceUri")
+    storage_client_id: str | None = Field(None, alias="AzureWebJobsStorage__clientId")
+
+    @property
+    def has_blob_storage(self) -> bool:
+        return bool(self.storage_connection or self.storage_account or self.storage_blob_uri)
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.auth == "entra" and not (self.tenant_id and self.audience):
+            raise ValueError("GATEWAY_AUTH=entra needs GATEWAY_TENANT_ID and GATEWAY_AUDIENCE")
+        if self.tenant_id in ("common", "organizations", "consumers"):
+            raise ValueError("GATEWAY_TENANT_ID must be the id of one tenant")
+        if self.source.lower() == "cosmos" and not self.cosmos_endpoint:
+            raise ValueError("MCP_SERVER_SOURCE=cosmos needs COSMOS_ENDPOINT")
+        if self.source.lower() == "env" and not self.servers:
+            raise ValueError("MCP_SERVER_SOURCE=env needs MCP_SERVERS")
+        for name, url in (("GATEWAY_AUTHORITY", self.authority), ("COSMOS_ENDPOINT", self.cosmos_endpoint)):
+            if url and urlsplit(url).scheme not in (("https", "http") if self.local else ("https",)):
+                raise ValueError(f"{name} must be an https URL")
+        return self
+
+    @model_validator(mode="after")
+    def _is_fit_to_deploy(self) -> Self:
+        if self.local:
+            return self
+        if self.auth == "none":
+            raise ValueError("GATEWAY_AUTH=none is allowed only with GATEWAY_LOCAL")
+        if not self.has_blob_storage:
+            raise ValueError("AzureWebJobsStorage is needed: the folder store is allowed only with GATEWAY_LOCAL")
+        if not self.secret_keys or min(map(len, self.secret_keys)) < 16:
+            raise ValueError("GATEWAY_SECRET_KEY is needed, each key of at least 16 characters")
+        return self
+
+
+def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
+    """Names may be in any case, as Windows and the Functions host allow. An empty value is an unset one."""
+    names = {field.alias.upper(): field.alias for field in Settings.model_fields.values() if field.alias}
+    values: dict[str, Any] = {"variables": {}}
+    for key, raw in environ.items():
+        name, value = key.upper(), raw.strip()
+        if not value or not (name in names or name.startswith(VARIABLE_PREFIX)):
+            continue
+        if value.startswith("@Microsoft.KeyVault("):
+            raise SettingsError(f"{key}: its Key Vault reference was not resolved; check the secret and the identity")
+        if name in names:
+            values[names[name]] = value
+        else:
+            values["variables"][name.removeprefix(VARIABLE_PREFIX)] = value
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise SettingsError(explain(error)) from None

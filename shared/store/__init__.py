@@ -1,0 +1,31 @@
+"""State that every instance shares: Blob Storage, or a folder."""
+
+from ..settings import Settings
+from .documents import Documents, Stored
+from .interface import ANY, Conflict, Item, Listed, Store, StoreError, WriteInDoubt
+from .sealing import Sealer, SealError
+
+__all__ = [
+    "ANY",
+    "Conflict",
+    "Documents",
+    "Item",
+    "Listed",
+    "SealError",
+    "Sealer",
+    "Store",
+    "StoreError",
+    "Stored",
+    "WriteInDoubt",
+    "open_store",
+]
+
+
+def open_store(settings: Settings) -> Store:
+    if settings.has_blob_storage:
+        from .blob import BlobStore
+
+        return BlobStore(settings)
+    from .folder import FolderStore
+
+    return FolderStore(settings.state_dir / "store")

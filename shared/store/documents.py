@@ -1,0 +1,100 @@
+"""Typed, versioned documents, and the one way to change them: read, decide, write if nothing has moved."""
+
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from pydantic import TypeAdapter
+
+from .. import jsontext
+from .interface import Conflict, Store, StoreError, WriteInDoubt
+
+FORMAT = 1
+"""Raise this, and migrate in `_decode`, when a stored dataclass changes by more than a new field with a default."""
+
+_REMEMBERED_WRITERS = 16
+_MAX_FAILURES = 3
+_PATIENCE_SECONDS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Stored[T]:
+    value: T
+    etag: str
+    writers: tuple[str, ...]
+    """Nonces of the latest writes. A writer who lost the store's answer looks for its own here."""
+
+
+class Documents[T]:
+    def __init__(
+        self, store: Store, folder: str, kind: type[T], labels: Callable[[T], Mapping[str, str]] = lambda _: {}
+    ) -> None:
+        self._store = store
+        self._folder = folder
+        self._kind = kind
+        self._labels = labels
+
+    async def read(self, name: str, known: Stored[T] | None = None) -> Stored[T] | None:
+        """The document; `known` itself if that is still current."""
+        item = await self._store.get(self._folder + name, known.etag if known else None)
+        if item is None:
+            return None
+        return known if item.data is None else self._decode(name, item.data, item.etag)
+
+    async def write(self, name: str, value: T, over: Stored[T] | None, writer: str = "") -> Stored[T]:
+        """One conditional write, with no second try."""
+        writers = (*(over.writers if over else ()), writer)[-_REMEMBERED_WRITERS:] if writer else ()
+        data = jsontext.dumps({"format": FORMAT, "writers": writers, "value": value})
+        etag = await self._store.put(self._folder + name, data, over.etag if over else None, self._labels(value))
+        return Stored(value, etag, writers)
+
+    async def change(
+        self, name: str, decide: Callable[[T | None], T | None], guess: Stored[T] | None
+    ) -> tuple[Stored[T] | None, bool]:
+        """Apply `decide` exactly once; it returns None to leave the document as it is.
+
+        `guess` is what the caller believes is stored, which saves a read when it is right. Returns the document,
+        and whether this call wrote it. `WriteInDoubt` means that reading back could not settle the matter.
+        """
+        writer = secrets.token_hex(6)
+        current, must_read, in_doubt, failures = guess, False, False, 0
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                if must_read:
+                    current = await self.read(name, current)
+                if current and writer in current.writers:
+                    return current, True
+                value = decide(current.value if current else None)
+                if value is None:
+                    return current, False
+                return await self.write(name, value, current, writer), True
+            except Conflict:
+                pass
+            except StoreError as error:
+                in_doubt |= isinstance(error, WriteInDoubt)
+                failures += 1
+                if failures >= _MAX_FAILURES or (failures > 1 and time.monotonic() > give_up):
+                    raise (WriteInDoubt if in_doubt else StoreError)(str(error)) from None
+            must_read = True
+
+    async def create(self, name: str, value: T) -> tuple[Stored[T], bool]:
+        """The document of that name, and whether it is the one just offered."""
+        stored, created = await self.change(name, lambda current: value if current is None else None, None)
+        assert stored
+        return stored, created
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[T]:
+        return TypeAdapter(self._kind)
+
+    def _decode(self, name: str, data: bytes, etag: str) -> Stored[T]:
+        try:
+            document = jsontext.loads(data)
+            if document["format"] > FORMAT:
+                raise StoreError(f"{self._folder}{name} was written by a later release (format {document['format']})")
+            return Stored(self._adapter.validate_python(document["value"]), etag, tuple(document["writers"]))
+        except (ValueError, KeyError, TypeError):
+            raise StoreError(f"{self._folder}{name} is damaged") from None

@@ -1,0 +1,50 @@
+"""What a store must do. Keys are made by the gateway, from letters, digits, `_`, `-` and `/`."""
+
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+ANY = "*"
+"""As an expected ETag: whatever is there, or nothing."""
+
+
+class Conflict(Exception):
+    """Another writer came first. Nothing was changed."""
+
+
+class StoreError(Exception):
+    """The store failed. Nothing was changed, unless this is a `WriteInDoubt`."""
+
+
+class WriteInDoubt(StoreError):
+    """The answer to a write was lost. It may have been committed, or may be yet."""
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    etag: str
+    data: bytes | None
+    """None when the item still has the ETag that the reader knew."""
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    key: str
+    etag: str
+    modified: float
+    labels: Mapping[str, str]
+
+
+class Store(Protocol):
+    async def get(self, key: str, known: str | None = None) -> Item | None: ...
+
+    async def put(self, key: str, data: bytes, expect: str | None, labels: Mapping[str, str] | None = None) -> str:
+        """Write if the ETag is `expect` (None: if there is no such item), and return the new ETag."""
+
+    async def delete(self, key: str, expect: str = ANY) -> None:
+        """Deleting what is not there succeeds."""
+
+    def scan(self, folder: str) -> AsyncIterator[Listed]:
+        """The items below `folder`, which ends in a slash, with their labels but not their data."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,185 @@
+"""One JSON-RPC request and its answer, as JSON or as an event stream."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+import aiohttp
+
+from .. import jsontext
+from ..api import MAX_RESULT_BYTES, Progress
+from ..jsontext import Object
+from . import answers, protocol
+from .faults import Fault, Kind
+from .sessions import Session
+from .sse import EventParser, EventTooLarge
+from .transport import Transport
+
+COURTESY_SECONDS = 2
+"""For messages that nothing waits on: a cancellation, an answer to a ping, the end of a session."""
+
+_MAX_ANSWER_BYTES = MAX_RESULT_BYTES + 256  # The result, and its envelope.
+_MAX_REFUSAL_BYTES = 2**16
+_DRAIN_SECONDS = 0.02
+_MAX_RESUME_DELAY_SECONDS = 5
+_MAX_FRUITLESS_RESUMES = 2
+
+_ids = itertools.count(1)  # Two requests with one id in a session would get each other's results.
+
+
+class Exchange:
+    def __init__(
+        self,
+        transport: Transport,
+        session: Session,
+        headers: Mapping[str, str],
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> None:
+        self._transport = transport
+        self._session = session
+        self._headers = headers
+        self._on_progress = on_progress
+        self._id = next(_ids)
+        self._heard_at = time.monotonic()
+
+    async def request(self, method: str, params: Object, *, fresh: bool = False) -> Object:
+        """The result, or a `Fault`. Cancelling this tells the server, in the way of its era."""
+        headers = {**self._headers, **self._session.headers()}
+        meta: Object = {"progressToken": self._id} if self._on_progress else {}
+        if self._session.is_modern:
+            headers["Mcp-Method"] = method
+            meta |= protocol.MODERN_META
+        params = {**params, "_meta": meta} if meta else params
+        body = jsontext.dumps({"jsonrpc": "2.0", "id": self._id, "method": method, "params": params})
+        try:
+            return answers.result_of(await self._post(headers, body, fresh))
+        except Fault as fault:
+            fault.silence = time.monotonic() - self._heard_at
+            if fault.is_timeout:
+                await self._cancel(method)
+            raise
+        except asyncio.CancelledError:
+            await self._cancel(method)
+            raise
+
+    async def tell(self, message: Object) -> None:
+        """Send a notification, or an answer to a request of the server's."""
+        body = jsontext.dumps({"jsonrpc": "2.0", **message})
+        async with await self._transport.send("POST", {**self._headers, **self._session.headers()}, body) as response:
+            if response.status >= 300:
+                raise await self._refusal(response)
+
+    async def _post(self, headers: Mapping[str, str], body: bytes, fresh: bool) -> Object:
+        events = None
+        response = await self._transport.send("POST", headers, body, fresh=fresh)
+        try:
+            if response.status != 200:
+                raise await self._refusal(response)
+            self._session.remember(response)
+            if _is_stream(response):
+                events = EventParser(_MAX_ANSWER_BYTES)
+                message = await self._listen(response, events)
+            else:
+                message = answers.parse_message(await _read(response, _MAX_ANSWER_BYTES))
+                if not answers.answers(message, self._id):
+                    raise answers.unreadable("the answer has another id than the request")
+        finally:
+            response.release()  # If it is unread, this closes the connection: a modern server's cue to stop.
+        return message or await self._resume(events)
+
+    async def _refusal(self, response: aiohttp.ClientResponse) -> Fault:
+        body = b""
+        with suppress(Fault, TimeoutError):
+            async with asyncio.timeout(COURTESY_SECONDS):
+                body = await _read(response, _MAX_REFUSAL_BYTES)
+        return answers.refusal(response.status, response.headers, body, in_session=self._session.id is not None)
+
+    async def _listen(self, response: aiohttp.ClientResponse, events: EventParser) -> Object | None:
+        """The answer; or None if the stream ends without one."""
+        try:
+            while chunk := await response.content.readany():
+                self._heard_at = time.monotonic()
+                for message in map(answers.parse_message, events.feed(chunk)):
+                    if answers.answers(message, self._id):
+                        await _drain(response)
+                        return message
+                    await self._heed(message)
+        except EventTooLarge:
+            raise answers.oversized() from None
+        except aiohttp.ClientError:
+            return None
+        return None
+
+    async def _resume(self, events: EventParser | None) -> Object:
+        """The request was taken, so whatever goes wrong from here on, it may have run."""
+        fruitless = 0
+        while events and events.last_id and not self._session.is_modern and fruitless < _MAX_FRUITLESS_RESUMES:
+            last_id = events.last_id
+            await asyncio.sleep(min(events.retry_seconds or 0.1, _MAX_RESUME_DELAY_SECONDS))
+            events.restart()
+            headers = {**self._headers, **self._session.headers(), "Last-Event-ID": last_id}
+            try:
+                response = await self._transport.send("GET", headers)
+            except Fault:
+                break
+            async with response:
+                if response.status != 200 or not _is_stream(response):
+                    break
+                if message := await self._listen(response, events):
+                    return message
+            fruitless = fruitless + 1 if events.last_id == last_id else 0
+        raise Fault(Kind.CUT, "the stream ended before an answer", may_have_run=True)
+
+    async def _heed(self, message: Object) -> None:
+        method, params = message.get("method"), message.get("params")
+        if method is None:
+            return
+        if "id" in message:
+            refusal = {"code": protocol.METHOD_NOT_FOUND, "message": f"The gateway does not relay {method}."}
+            reply: Object = {"result": {}} if method == "ping" else {"error": refusal}
+            await self._mention({"id": message["id"], **reply})
+        elif method == "notifications/progress" and self._on_progress and isinstance(params, dict):
+            done, total, text = params.get("progress"), params.get("total"), params.get("message")
+            if _is_number(done) and params.get("progressToken") == self._id:
+                text = text if isinstance(text, str) else None
+                self._on_progress(Progress(params["progress"], total if _is_number(total) else None, text))
+
+    async def _cancel(self, method: str) -> None:
+        if method == "tools/call" and not self._session.is_modern:
+            await self._mention({"method": "notifications/cancelled", "params": {"requestId": self._id}})
+
+    async def _mention(self, message: Object) -> None:
+        with suppress(Fault, TimeoutError):
+            async with asyncio.timeout(COURTESY_SECONDS):
+                await self.tell(message)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) < 1e300
+
+
+def _is_stream(response: aiohttp.ClientResponse) -> bool:
+    return response.headers.get("Content-Type", "").lower().startswith("text/event-stream")
+
+
+async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    """Counted after decompression, so a small compressed answer cannot fill the memory."""
+    chunks, size = [], 0
+    try:
+        while chunk := await response.content.readany():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limit:
+                raise answers.oversized()
+    except aiohttp.ClientError:
+        raise Fault(Kind.CUT, "the connection was lost in mid-answer", may_have_run=True) from None
+    return b"".join(chunks)
+
+
+async def _drain(response: aiohttp.ClientResponse) -> None:
+    """Only a stream that was read to its end leaves its connection fit for reuse."""
+    if not response.content.is_eof():
+        with suppress(TimeoutError, aiohttp.ClientError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                await response.content.wait_eof()

@@ -1,0 +1,78 @@
+"""One connection per server, made on first use and closed when it falls idle."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+from aiohttp.abc import AbstractResolver
+
+from ..registry import Entry
+from ..registry.entry import parse_url
+from ..registry.variables import MissingVariable, fill
+from ..settings import MAX_TIMEOUT_SECONDS, Settings
+from .addresses import AddressRules
+from .breaker import Breaker
+from .connection import Connection
+from .faults import Fault, Kind
+from .tokens import Tokens
+from .transport import Transport
+
+IDLE_SESSION_SECONDS = 300
+MAX_IDLE_SESSIONS = 500
+TIDY_SECONDS = 30
+_IDLE_CONNECTION_SECONDS = MAX_TIMEOUT_SECONDS + IDLE_SESSION_SECONDS  # Longer than any attempt that is using it.
+
+
+@dataclass(slots=True)
+class Upstream:
+    """Servers share none of this, so one that hangs takes nothing from the others."""
+
+    connection: Connection
+    slots: asyncio.Semaphore
+    breaker: Breaker = field(default_factory=Breaker)
+    used_at: float = 0
+
+
+class Upstreams:
+    def __init__(self, settings: Settings, resolver: AbstractResolver | None = None) -> None:
+        self._variables = settings.variables
+        self._rules = AddressRules(settings, resolver)
+        self._tokens = Tokens(settings)
+        self._upstreams: dict[tuple[object, ...], Upstream] = {}
+        self._tidying: asyncio.Task[None] | None = None
+
+    def of(self, entry: Entry) -> Upstream:
+        """Raises a `Fault` if the entry cannot be called as it stands."""
+        key = (entry.id, entry.url, entry.auth_enabled, entry.scope, entry.max_concurrency)
+        upstream = self._upstreams.get(key)
+        if upstream is None:
+            upstream = self._upstreams[key] = Upstream(self._connect(entry), asyncio.Semaphore(entry.max_concurrency))
+            self._tidying = self._tidying or asyncio.create_task(self._keep_tidy())
+        upstream.used_at = time.monotonic()
+        return upstream
+
+    async def tidy(self, now: float) -> None:
+        unused = [key for key, each in self._upstreams.items() if each.used_at < now - _IDLE_CONNECTION_SECONDS]
+        closing = [self._upstreams.pop(key).connection.close() for key in unused]
+        ending = [
+            upstream.connection.end_sessions(now - IDLE_SESSION_SECONDS, MAX_IDLE_SESSIONS)
+            for upstream in self._upstreams.values()
+        ]
+        await asyncio.gather(*closing, *ending)
+
+    async def close(self) -> None:
+        if self._tidying:
+            self._tidying.cancel()
+        await asyncio.gather(*(upstream.connection.close() for upstream in self._upstreams.values()))
+
+    def _connect(self, entry: Entry) -> Connection:
+        try:
+            url = parse_url(fill(entry.url, self._variables))
+        except (MissingVariable, ValueError) as error:
+            raise Fault(Kind.BLOCKED, f"its Url is misconfigured: {error}") from None
+        return Connection(Transport(url, self._rules), self._tokens, self._tokens.scope_of(entry))
+
+    async def _keep_tidy(self) -> None:
+        while True:
+            await asyncio.sleep(TIDY_SECONDS)
+            await self.tidy(time.monotonic())

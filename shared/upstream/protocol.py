@@ -1,0 +1,53 @@
+"""The protocol's constants and header rules.
+
+Importing the SDK costs more time and memory than the rest of the app together, so its constants are repeated here
+(a test holds them to it), and its header rules are loaded only for a tool that needs them.
+"""
+
+import re
+from typing import Any
+
+from .. import __version__, jsontext
+from ..jsontext import Object
+
+MODERN_VERSION = "2026-07-28"
+LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+HEADER_MISMATCH = -32020
+MISSING_REQUIRED_CLIENT_CAPABILITY = -32021
+UNSUPPORTED_PROTOCOL_VERSION = -32022
+
+CLIENT_INFO = {"name": "salescoach-tool-gateway", "version": __version__}
+MODERN_META = {
+    "io.modelcontextprotocol/protocolVersion": MODERN_VERSION,
+    "io.modelcontextprotocol/clientInfo": CLIENT_INFO,
+    "io.modelcontextprotocol/clientCapabilities": {},
+}
+
+_PLAIN_NAME = re.compile(r"[\w./-]+", re.ASCII)
+
+
+def mirrors_arguments(schema: Any) -> bool:
+    """Whether the schema may ask for arguments to be repeated in `Mcp-Param-*` headers."""
+    return b'"x-mcp-header"' in jsontext.dumps(schema)
+
+
+def header_annotation_fault(schema: Object) -> str | None:
+    if not mirrors_arguments(schema):
+        return None
+    from mcp.shared.inbound import find_invalid_x_mcp_header
+
+    return find_invalid_x_mcp_header(schema)
+
+
+def routing_headers(name: str, mirrored_schema: Object | None, arguments: Object) -> dict[str, str]:
+    """What a modern `tools/call` repeats in its headers."""
+    if mirrored_schema is None and _PLAIN_NAME.fullmatch(name):
+        return {"Mcp-Name": name}
+    from mcp.shared.inbound import encode_header_value, mcp_param_headers, x_mcp_header_map
+
+    return {"Mcp-Name": encode_header_value(name), **mcp_param_headers(x_mcp_header_map(mirrored_schema), arguments)}

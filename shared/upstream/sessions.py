@@ -1,0 +1,46 @@
+"""A conversation with a server. A modern one has no state; a legacy one has an id and cookies, and one owner."""
+
+import time
+from dataclasses import dataclass, field
+
+import aiohttp
+
+from .protocol import MODERN_VERSION
+from .sender import Sender
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Session:
+    sender: Sender
+    version: str | None = None
+    """None until the handshake has been answered."""
+    id: str | None = None
+    cookies: dict[str, str] = field(default_factory=dict)
+    in_use: int = 0
+    used_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def is_modern(self) -> bool:
+        return self.version == MODERN_VERSION
+
+    def headers(self) -> dict[str, str]:
+        headers = {"MCP-Protocol-Version": self.version} if self.version else {}
+        if self.id:
+            headers["Mcp-Session-Id"] = self.id
+        if self.cookies:
+            configured = next((name for name in self.sender.headers if name.lower() == "cookie"), "Cookie")
+            pairs = [self.sender.headers.get(configured), *(f"{name}={value}" for name, value in self.cookies.items())]
+            headers[configured] = "; ".join(filter(None, pairs))
+        return headers
+
+    def remember(self, response: aiohttp.ClientResponse) -> None:
+        """Load balancers pin a session to an instance by a cookie."""
+        if self.is_modern:
+            return
+        if self.version is None:
+            self.id = response.headers.get("Mcp-Session-Id")
+        if "Set-Cookie" in response.headers:
+            self.cookies.update((name, morsel.coded_value) for name, morsel in response.cookies.items())
+
+
+MODERN_SESSION = Session(Sender(), MODERN_VERSION)
