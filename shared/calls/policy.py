@@ -53,14 +53,16 @@ def decide(
     def retry(after: float, spare: int = 0) -> Retry | Fail:
         return Retry(after) if attempts_left + spare > 0 and after <= MAX_RETRY_SECONDS else failure
 
-    if kind in RENEWABLE and may_resend:
-        return Resend(RESEND_AFTER_SECONDS if kind is Kind.SESSION_LOST else 0)
-    if kind in (Kind.TOKEN_REJECTED, Kind.BLOCKED, Kind.CIRCUIT_OPEN):
+    if not fault.may_have_run:
+        if kind in RENEWABLE and may_resend:
+            return Resend(RESEND_AFTER_SECONDS if kind is Kind.SESSION_LOST else 0)
+        if kind in (Kind.TOKEN_REJECTED, Kind.BLOCKED, Kind.CIRCUIT_OPEN):
+            return failure
+        if kind is Kind.RATE_LIMITED and fault.retry_after is not None:
+            return retry(fault.retry_after)
+        if not fault.sent or kind in (Kind.UNREACHABLE, Kind.SESSION_LOST, Kind.RATE_LIMITED):
+            return retry(backoff)
         return failure
-    if kind is Kind.RATE_LIMITED:
-        return retry(backoff if fault.retry_after is None else fault.retry_after)
-    if not fault.sent or kind in (Kind.UNREACHABLE, Kind.SESSION_LOST):
-        return retry(backoff)
     if fault.is_timeout:
         return Fail("timeout")
     if not (fault.is_interruption or kind in (Kind.OUTLASTED, Kind.LOST)):

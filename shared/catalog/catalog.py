@@ -83,18 +83,25 @@ class Catalog:
 
     async def find(self, caller: Caller, name: str, server: str | None = None) -> Tool:
         """By its public name, or by its server's own name for it. A hidden tool gets the answer of a missing one."""
-        tool = (await self.snapshots.current()).tools.get(name)
+        index = await self.snapshots.current()
+        tool = index.tools.get(name)
         if tool and server in (None, tool.entry.id) and not _may_vary(tool.entry) and not denial(caller, tool):
             return tool
         view = await self.view(caller, [server] if server else None)
         tools = view.tools()
-        matches = [tool for tool in tools if tool.name == name] or [tool for tool in tools if tool.own_name == name]
+        matches = [tool for tool in tools if tool.name == name]
+        holder = index.owners.get(name, ("", ""))[0]
+        # A name whose own server is down, or has dropped the tool, does not pass to another server's tool.
+        if not matches and (
+            server or not any(each.entry.id == holder and not each.tools.get(name) for each in view.servers)
+        ):
+            matches = [tool for tool in tools if tool.own_name == name]
         if len(matches) == 1:
             return matches[0]
         if matches:
             names = [tool.name for tool in matches]
             raise Problem("ambiguous_tool", f"Several servers have {name}: use {' or '.join(names)}.", candidates=names)
-        raise self._absence(view, name, named_server=bool(server))
+        raise self._absence(view, name, slug(server) if server else holder)
 
     async def find_again(self, caller: Caller, server_id: str, own_name: str) -> Tool | str | None:
         """For a call that has been waiting: the tool; or why its server cannot say; or None if it is not allowed."""
@@ -124,10 +131,10 @@ class Catalog:
             return PersonalListing(entry, Listing(error=str(error)))
         return await self._personal.of(entry, sender) if entry.per_user_tools or sender.has_own_credentials else None
 
-    def _absence(self, view: View, name: str, *, named_server: bool) -> Problem:
+    def _absence(self, view: View, name: str, server_id: str) -> Problem:
         def is_meant(entry: Entry) -> bool:
             prefix = prefix_of(entry, bare=self._settings.tool_names == "bare") or entry.id
-            return named_server or name.startswith(f"{prefix}__")
+            return entry.id == server_id or name.startswith(f"{prefix}__")
 
         for server in view.servers:
             if server.status == "unavailable" and is_meant(server.entry):

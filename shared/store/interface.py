@@ -9,7 +9,7 @@ ANY = "*"
 
 
 class Conflict(Exception):
-    """Another writer came first. Nothing was changed."""
+    """Another write came first. It may be this very one, if the HTTP client repeated it after a reset."""
 
 
 class StoreError(Exception):

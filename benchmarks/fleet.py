@@ -1,0 +1,77 @@
+"""Many MCP servers on one port, as cheap as they can be, so that what is measured is the gateway in front of them.
+
+Arguments: the port, and the number of tools on each server. Every tool echoes its arguments, server and user.
+"""
+
+import asyncio
+import json
+import sys
+
+from aiohttp import web
+
+_SUBJECTS = ("account", "contact", "invoice", "meeting", "forecast", "territory", "quote", "ticket", "campaign", "lead")
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "n": {"type": "integer", "description": "The record's number."},
+        "name": {"type": "string", "description": "Its name.", "maxLength": 200},
+        "seconds": {"type": "number", "description": "How long to take.", "minimum": 0},
+    },
+    "required": ["n"],
+    "additionalProperties": False,
+}
+
+
+def tool_name(number):
+    return f"get_{_SUBJECTS[number % len(_SUBJECTS)]}_{number}"
+
+
+def entries(url, servers):
+    return [{"Name": f"s{number}", "Url": f"{url}/s{number}", "roles": "Sales"} for number in range(servers)]
+
+
+def definition(number):
+    subject = _SUBJECTS[number % len(_SUBJECTS)]
+    description = (
+        f"Look up one {subject} by its number or name, with its owner, its history and the records linked to it."
+    )
+    return {
+        "name": tool_name(number),
+        "description": description,
+        "inputSchema": _SCHEMA,
+        "annotations": {"readOnlyHint": True},
+    }
+
+
+async def serve(port, tools):
+    cacheable = {"resultType": "complete", "ttlMs": 60_000, "cacheScope": "public"}
+    fixed = {
+        "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}} | cacheable,
+        "tools/list": {"tools": [definition(number) for number in range(tools)]} | cacheable,
+    }
+
+    async def handle(request):
+        message = json.loads(await request.content.read() or "{}")
+        if "id" not in message:
+            return web.Response(status=202 if message else 405)
+        if message["method"] == "tools/call":
+            arguments = message["params"]["arguments"]
+            if "seconds" in arguments:
+                await asyncio.sleep(arguments["seconds"])
+            said = {"n": arguments["n"], "server": request.path[1:], "user": request.headers.get("X-User-Email")}
+            content = [{"type": "text", "text": json.dumps(said)}]
+            answer = {"result": {"resultType": "complete", "content": content, "structuredContent": said}}
+        elif message["method"] in fixed:
+            answer = {"result": fixed[message["method"]]}
+        else:
+            answer = {"error": {"code": -32601, "message": "Method not found"}}
+        return web.json_response({"jsonrpc": "2.0", "id": message["id"], **answer})
+
+    runner = web.ServerRunner(web.Server(handle, access_log=None))
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port, backlog=1024).start()
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(int(sys.argv[1]), int(sys.argv[2])))

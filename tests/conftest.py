@@ -1,0 +1,86 @@
+import json
+import logging
+import sys
+from contextlib import AsyncExitStack
+
+import pytest
+
+from .support.harness import Running
+from .support.processes import Azurite
+from .support.programs import need
+from .support.scripted import TOOLS, Scripted
+
+_LOOPBACK = ("127.0.0.1", "::1", "localhost", b"localhost", b"127.0.0.1", None)
+
+
+def _loopback_only(event, arguments):
+    """Whatever a test gets wrong, its process looks up and dials nothing but this machine."""
+    if event == "socket.connect" and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    elif event == "socket.getaddrinfo":
+        host = arguments[0]
+    else:
+        return
+    if host not in _LOOPBACK:
+        pytest.fail(f"A test tried to reach {host}.")
+
+
+sys.addaudithook(_loopback_only)
+
+
+@pytest.fixture
+async def stack():
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def scripted(stack):
+    async def start(tools=TOOLS, **options):
+        server = await Scripted(tools, **options).start()
+        stack.push_async_callback(server.stop)
+        return server
+
+    return start
+
+
+@pytest.fixture
+def launch(stack, tmp_path):
+    """Start a gateway with these entries and settings. Two in one test share their file and their store."""
+
+    async def start(*entries, parts=None, **env):
+        running = Running(tmp_path, env, **(parts or {}))
+        if entries or not running.file.exists():
+            running.file.write_text(json.dumps(entries))
+        stack.push_async_callback(running.stop)
+        return await running.start()
+
+    return start
+
+
+@pytest.fixture
+async def server(scripted):
+    return await scripted()
+
+
+@pytest.fixture
+async def gateway(launch, server):
+    return await launch(server.entry())
+
+
+@pytest.fixture
+def audit(caplog):
+    """The audit records so far, of one kind."""
+    caplog.set_level(logging.INFO)
+
+    def records(event):
+        found = [json.loads(record.getMessage()) for record in caplog.records if record.name == "tool_gateway.audit"]
+        return [record for record in found if record["event"] == event]
+
+    return records
+
+
+@pytest.fixture(scope="session")
+def azurite():
+    with need(Azurite) as process:
+        yield process

@@ -1,0 +1,109 @@
+"""Outside programs that the tests run, installed into .tools/ on first need.
+
+`python -m tests.support.programs` installs them all ahead of time.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+ROOT = Path(__file__).parents[2]
+TOOLS = ROOT / ".tools"
+
+NPM_PACKAGES = {
+    "@modelcontextprotocol/conformance": "0.2.0-alpha.12",
+    "@modelcontextprotocol/sdk": "1.32.3",
+    "@modelcontextprotocol/server-everything": "2026.8.31",
+    "@vercel/cosmosdb-server": "1.0.1",
+    "azurite": "3.35.0",
+}
+QUIET = {
+    "DOTNET_CLI_TELEMETRY_OPTOUT": "1",
+    "DO_NOT_TRACK": "1",
+    "NO_UPDATE_NOTIFIER": "1",
+    "npm_config_update_notifier": "false",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+}
+
+
+class Unavailable(Exception):
+    pass
+
+
+def need(program):
+    """What `program()` returns. If it cannot be had, a user's run skips the test, and CI fails it."""
+    try:
+        return program()
+    except Unavailable as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
+def installed(name, recipe, install):
+    """The folder in which `install` has run once for this recipe."""
+    folder, stamp = TOOLS / name, TOOLS / f"{name}.json"
+    with FileLock(TOOLS / f"{name}.lock"):
+        if not stamp.exists() or json.loads(stamp.read_text()) != recipe:
+            shutil.rmtree(folder, ignore_errors=True)
+            install(folder)
+            stamp.write_text(json.dumps(recipe))
+    return folder
+
+
+def run(*command, cwd=None):
+    command = [str(part) for part in command]
+    try:
+        subprocess.run(
+            command, cwd=cwd, env=os.environ | QUIET, check=True, capture_output=True, text=True, timeout=400
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        raise Unavailable(
+            f"{' '.join(command[:3])} failed: {(getattr(error, 'stderr', '') or str(error))[-500:]}"
+        ) from None
+
+
+def node_modules():
+    def install(folder):
+        folder.mkdir()
+        (folder / "package.json").write_text(json.dumps({"private": True, "dependencies": NPM_PACKAGES}))
+        run("npm", "install", "--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts", cwd=folder)
+
+    return installed("npm", NPM_PACKAGES, install) / "node_modules"
+
+
+def node(script, *arguments, program="node"):
+    """The command for one of the npm packages' programs, held to loopback."""
+    preload = Path(__file__).with_name("loopback.cjs")
+    return [program, "--require", preload, node_modules() / ".bin" / script, *arguments]
+
+
+def virtual_environment(name, *packages):
+    def install(folder):
+        run(sys.executable, "-m", "venv", "--without-pip", folder)
+        run(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--quiet", *packages)
+
+    return installed(name, list(packages), install) / "bin/python"
+
+
+def mcp1_python():
+    return virtual_environment("mcp1", "mcp~=1.30")
+
+
+PROGRAMS = [node_modules, mcp1_python]
+
+
+def _prefetch(program):
+    with suppress(Unavailable):
+        program()
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(_prefetch, PROGRAMS))
