@@ -19,6 +19,7 @@ MAX_WAIT_SECONDS = 200  # Azure cuts a request at 230 s.
 
 type Effect = Literal["read", "idempotent", "unknown", "write"]
 type Status = Literal["awaiting_approval", "running", "completed", "failed", "cancelled"]
+type Condition = Literal["ok", "stale", "unavailable", "invalid", "disabled", "per_user"]
 type Wait = Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False)]
 
 OPEN_STATUSES = ("awaiting_approval", "running")
@@ -153,3 +154,67 @@ class ServerList:
 class Health:
     status: Literal["ok"]
     version: str
+
+
+class VariableRequest(Body):
+    value: str = Field(min_length=1)
+
+
+class VariableQuery(Query):
+    workspace: str | None = Field(None, max_length=200, description="For admins: that workspace's variables.")
+
+
+@dataclass(frozen=True, slots=True)
+class VariableNames:
+    names: list[str]
+
+
+class EntryRequest(Body):
+    """A registry entry, as docs/registry.md describes it."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+@dataclass(frozen=True, slots=True)
+class RegistryRow:
+    id: str
+    etag: str
+    entry: dict[str, Any]
+    status: Condition
+    tool_count: int
+    error: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class RegistryList:
+    source: str
+    environment: str
+    read_only: str | None
+    """Why it cannot be changed through the gateway, if it cannot."""
+    servers: list[RegistryRow]
+
+
+@dataclass(frozen=True, slots=True)
+class RegistryState:
+    source: str | None
+    servers: int
+    tools: int
+    problems: list[str]
+
+
+class ApprovalRequest(Body):
+    approved: bool
+    reason: str | None = Field(None, max_length=1000)
+
+
+@dataclass(frozen=True, slots=True)
+class CallList:
+    calls: list[Call]
+
+
+@dataclass(frozen=True, slots=True)
+class ProtectedResource:
+    resource: str
+    authorization_servers: list[str]
+    scopes_supported: list[str]
+    bearer_methods_supported: list[str]

@@ -92,6 +92,10 @@ class Settings(BaseModel):
     storage_client_id: str | None = Field(None, alias="AzureWebJobsStorage__clientId")
 
     @property
+    def issuer(self) -> str:
+        return f"{self.authority.rstrip('/')}/{self.tenant_id}/v2.0"
+
+    @property
     def has_blob_storage(self) -> bool:
         return bool(self.storage_connection or self.storage_account or self.storage_blob_uri)
 

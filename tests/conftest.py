@@ -1,10 +1,17 @@
+import asyncio
 import json
 import logging
+import os
 import sys
 from contextlib import AsyncExitStack
 
 import pytest
+from typer.testing import CliRunner
 
+from shared.cli import app
+
+from .support.cosmos import Cosmos, cosmos_server
+from .support.entra import Entra
 from .support.harness import Running
 from .support.processes import Azurite
 from .support.programs import need
@@ -26,6 +33,7 @@ def _loopback_only(event, arguments):
 
 
 sys.addaudithook(_loopback_only)
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 
 @pytest.fixture
@@ -84,3 +92,34 @@ def audit(caplog):
 def azurite():
     with need(Azurite) as process:
         yield process
+
+
+@pytest.fixture(scope="session")
+def cosmos_process():
+    with need(cosmos_server) as process:
+        yield process
+
+
+@pytest.fixture
+async def cosmos(cosmos_process, stack):
+    return await stack.enter_async_context(Cosmos(cosmos_process))
+
+
+@pytest.fixture
+async def entra(stack, monkeypatch):
+    entra = await stack.enter_async_context(Entra())
+    monkeypatch.setenv("IDENTITY_ENDPOINT", f"{entra.url}/identity")
+    monkeypatch.setenv("IDENTITY_HEADER", "marked-identity-header")
+    return entra
+
+
+@pytest.fixture
+def cli():
+    """Run `tool-gateway` in a thread, while this loop serves the gateway that it asks."""
+
+    async def run(*arguments, **env):
+        return await asyncio.to_thread(
+            CliRunner().invoke, app, list(map(str, arguments)), env=env, catch_exceptions=False
+        )
+
+    return run

@@ -1,5 +1,23 @@
 """Who is calling."""
 
-from .caller import ADMIN_ROLE, Caller
+from collections.abc import Mapping
+from typing import Protocol
 
-__all__ = ["ADMIN_ROLE", "Caller"]
+from ..settings import Settings
+from .caller import ADMIN_ROLE, Caller
+from .local import TrustedHeaders
+
+__all__ = ["ADMIN_ROLE", "Authenticator", "Caller", "authenticator_for"]
+
+
+class Authenticator(Protocol):
+    async def identify(self, headers: Mapping[str, str], request_id: str) -> Caller:
+        """The caller, or a `Problem`. The headers' names are in lower case."""
+
+
+def authenticator_for(settings: Settings) -> Authenticator:
+    if settings.auth == "none":
+        return TrustedHeaders(settings)
+    from .entra import EntraTokens
+
+    return EntraTokens(settings)

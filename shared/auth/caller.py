@@ -10,6 +10,8 @@ from urllib.parse import unquote
 from ..errors import Problem
 
 ADMIN_ROLE = "gateway.admin"
+ACT_AS_USER_ROLE = "gateway.actasuser"
+USE_SCOPE = "Gateway.Use"
 USER_HEADERS = ("x-user-email", "x-user-roles", "x-user-region", "x-workspace-id")
 
 _REQUEST_ID = re.compile(r"[\x21-\x7e]{1,128}")

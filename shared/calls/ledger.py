@@ -73,14 +73,14 @@ class Ledger:
         try:
             await self._store.put(_index_key(call), b"", ANY)
         except StoreError as error:
-            raise Problem("unavailable", f"The call was not accepted: {error}.") from None
+            raise Problem("unavailable", f"The call was not accepted: {error}.", retry_after=5) from None
         try:
             stored, created = await self._documents.create(call.id, call)
         except WriteInDoubt:
             detail = "The store's answer was lost. Resend with the same Idempotency-Key, or ask for the call by its id."
             raise Problem("acceptance_unknown", detail, id=call.id) from None
         except StoreError as error:
-            raise Problem("unavailable", f"The call was not accepted: {error}.") from None
+            raise Problem("unavailable", f"The call was not accepted: {error}.", retry_after=5) from None
         if not stored.value.is_open:
             await self._unindex(stored.value)
         elif created and call.status == "running":

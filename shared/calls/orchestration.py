@@ -33,7 +33,7 @@ def orchestrate(context: OrchestrationContext, job: Job) -> Generator[Any, Any]:
     errors = 0
     for _ in range(_STEPS_PER_HISTORY):
         try:
-            verdict: Verdict = yield context.call_activity(ACTIVITY, input=job)
+            verdict: Verdict = yield context.call_activity(ACTIVITY, input=job, return_type=dict)
         except TaskFailedError:
             errors += 1
             if errors == _MAX_ERRORS:

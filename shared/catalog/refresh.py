@@ -10,7 +10,7 @@ from ..registry.sources import Source, choose_sources
 from ..settings import Settings
 from ..singleflight import SingleFlight
 from ..store import Conflict, Documents, Sealer, SealError, Store, Stored, StoreError
-from ..telemetry import log, one_line
+from ..telemetry import audit, log, one_line
 from ..upstream import Upstreams, sender_for
 from .listing import NOT_LISTED, Listing, list_server
 from .snapshot import Index, Snapshot, seal_entries
@@ -91,6 +91,8 @@ class Snapshots:
                 break
             except Conflict:  # The winner may know of a revocation that we do not, so the registry is read again.
                 await self.revalidate()
+        outcome = "stale" if self._index.snapshot.source_error else "read"
+        audit("refresh", outcome=outcome, servers=len(self._index.servers), tools=len(self._index.tools))
         problems = set(self._index.problems())
         for problem in sorted(problems - self._reported):
             log.warning("%s", one_line(problem, 1000))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..api import Condition
 from ..registry import Entry, Registry, check_entries
 from ..settings import Settings
 from ..store import Sealer
@@ -63,6 +64,15 @@ class Index:
         self.tools: dict[str, Tool] = {
             name: tool for server in self.servers.values() for name, tool in server.tools.items()
         }
+
+    def condition(self, server_id: str) -> tuple[Condition, int, str | None]:
+        """An entry's status, its number of tools, and its error."""
+        if server := self.servers.get(server_id):
+            return server.status, len(server.tools), server.listing.error
+        if entry := self.registry.entries.get(server_id):
+            return "per_user" if entry.enabled else "disabled", 0, None
+        reason = next((each.reason for each in self.registry.rejected if each.id == server_id), None)
+        return ("invalid", 0, reason) if reason else ("unavailable", 0, NOT_LISTED.error)
 
     def problems(self) -> list[str]:
         """All that an operator should hear of."""

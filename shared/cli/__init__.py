@@ -5,12 +5,13 @@ import sys
 import typer
 
 from ..errors import SettingsError
-from . import serve
+from . import serve, smoke
 
 app = typer.Typer(
     help="SalesCoach's MCP tool gateway.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-app.add_typer(serve.commands)
+for module in (serve, smoke):
+    app.add_typer(module.commands)
 
 
 def main() -> None:

@@ -68,11 +68,11 @@ class DurableEngine:
 def blueprint(gateway: Gateway) -> df.Blueprint:
     functions = df.Blueprint()
 
+    # The worker and the durable codec take no annotation here that is more exact than `dict`.
     @functions.orchestration_trigger(context_name="context")
-    def orchestrate_call(context: OrchestrationContext, job: Any) -> Generator[Any, Any]:
-        yield from orchestrate(context, job)
+    def orchestrate_call(context: OrchestrationContext, job: dict) -> Generator[Any, Any]:  # type: ignore[type-arg]
+        yield from orchestrate(context, cast("Job", job))
 
-    # The worker refuses to load an activity whose parameter is anything more exact than `dict`.
     @functions.activity_trigger(input_name="job")
     async def attempt_call(job: dict) -> dict:  # type: ignore[type-arg]
         verdict: Verdict = {"again_in": await gateway.runner.advance(job["call"], job["run"])}

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_type_hints
+from urllib.parse import quote, urlsplit
 
 import azure.functions as func
 
@@ -13,11 +14,14 @@ from ..auth import Caller
 from ..auth.caller import request_id_of
 from ..errors import Problem
 from ..gateway import Gateway
+from ..registry import RegistryError
 from ..store import StoreError
 from ..telemetry import audit, log
 from .durable import DurableEngine, durable_binding
 
 type Handler = Callable[..., Awaitable[Any]]
+
+METADATA_PATH = ".well-known/oauth-protected-resource"
 
 _NOBODY = Caller(email="")
 
@@ -29,6 +33,12 @@ class Request:
     headers: Mapping[str, str]
     """By their names in lower case."""
     caller: Caller = _NOBODY
+
+    @property
+    def origin(self) -> str:
+        """This gateway's address as the caller knows it. On Azure, TLS ends before the host."""
+        host = quote(self.headers.get("host") or urlsplit(self.http.url).netloc, safe=":[]")
+        return f"{'http' if self.gateway.settings.local else 'https'}://{host}"
 
     def param(self, name: str) -> str:
         return str(self.http.route_params[name])
@@ -107,7 +117,7 @@ async def serve(gateway: Gateway, route: Route, http: func.HttpRequest) -> func.
         problem = as_problem(error)
         facts = {**request.caller.facts(), "request_id": request_id}
         audit("refusal", **facts, route=route.handler.__name__, outcome=problem.code, **problem.facts)
-        reply = _refusal(problem)
+        reply = _refusal(problem, request)
     return func.HttpResponse(
         reply.body if isinstance(reply.body, bytes) else jsontext.dumps(reply.body),
         status_code=reply.status,
@@ -118,6 +128,8 @@ async def serve(gateway: Gateway, route: Route, http: func.HttpRequest) -> func.
 def as_problem(error: Exception) -> Problem:
     if isinstance(error, Problem):
         return error
+    if isinstance(error, RegistryError):
+        return Problem("unavailable", f"The registry cannot be read: {error}.", retry_after=5)
     if isinstance(error, StoreError):
         return Problem("unavailable", f"The gateway's store is not answering: {error}.", retry_after=5)
     # The exception's own text is left out, since it may quote an argument.
@@ -143,10 +155,10 @@ def _inputs(route: Route, request: Request) -> dict[str, Any]:
     return inputs
 
 
-def _refusal(problem: Problem) -> Reply:
+def _refusal(problem: Problem, request: Request) -> Reply:
     headers = {"Content-Type": "application/problem+json"}
     if "retry_after" in problem.members:
         headers["Retry-After"] = str(problem.members["retry_after"])
     if problem.status == 401:
-        headers["WWW-Authenticate"] = "Bearer"
+        headers["WWW-Authenticate"] = f'Bearer resource_metadata="{request.origin}/{METADATA_PATH}"'
     return Reply(problem.document(), problem.status, headers)

@@ -8,16 +8,29 @@ from .durable import DurableEngine, durable_binding
 
 
 def blueprint(gateway: Gateway, engine: DurableEngine) -> func.Blueprint:
-    functions = func.Blueprint()
+    functions, settings = func.Blueprint(), gateway.settings
 
-    @functions.timer_trigger("timer", f"*/{tick_seconds(gateway.settings.refresh_seconds)} * * * * *")
+    @functions.timer_trigger("timer", _every(settings.refresh_seconds))
     async def refresh_registry(timer: func.TimerRequest) -> None:
         await gateway.snapshots.tick(force=timer.past_due)
 
-    @functions.timer_trigger("timer", f"*/{tick_seconds(4 * gateway.settings.lease_seconds)} * * * * *")
+    @functions.timer_trigger("timer", _every(4 * settings.lease_seconds))
     @durable_binding(functions)
     async def sweep_calls(timer: func.TimerRequest, durable: str) -> None:
         engine.binding = durable
-        await gateway.ledger.sweep(after_outage=timer.past_due)
+        await gateway.sweep(after_outage=timer.past_due)
+
+    @functions.timer_trigger(
+        "timer", "0 17 * * * *" if settings.retention_hours >= 1 else _every(settings.retention_hours * 3600)
+    )
+    @durable_binding(functions)
+    async def remove_old_records(timer: func.TimerRequest, durable: str) -> None:
+        engine.binding = durable
+        await gateway.remove_old_records()
 
     return functions
+
+
+def _every(period: float) -> str:
+    """A schedule that fires about four times in the period, and at least four times a minute."""
+    return f"*/{tick_seconds(period)} * * * * *"

@@ -89,6 +89,9 @@ class Pump:
         context = func.OrchestrationContext(base64.b64encode(request.SerializeToString()))
         response = pb.OrchestratorResponse.FromString(base64.b64decode(await self._functions[name].invoke(context)))
         response.completionToken = item.completionToken
+        for action in response.actions:
+            if failure := action.completeOrchestration.failureDetails.errorMessage:
+                log.error("The orchestration %s failed: %s", request.instanceId, failure)
         return response
 
     async def _act(self, item: pb.WorkItem) -> pb.ActivityResponse:

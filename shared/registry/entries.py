@@ -1,5 +1,6 @@
 """From a source's documents to the servers of one environment. A bad entry costs only itself."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from ..api import MAX_SERVERS
 from ..errors import explain
 from ..telemetry import one_line
-from .entry import Entry, LowerSet, fold, slug
+from .entry import Entry, LowerSet, applies_to, fold, slug
 from .file import REPEATED_KEY
 
 
@@ -55,16 +56,36 @@ def parse_entry(document: Any) -> Entry:
 
 def check_entries(documents: list[Any], environment: str) -> Registry:
     registry = Registry()
-    for position, document in enumerate(documents, 1):
+    for name, document in _named(documents, environment):
         try:
-            entry = parse_entry(document)
-            if entry.environments is None or not entry.environments.isdisjoint((environment, "*")):
-                _add(registry, entry)
+            _add(registry, parse_entry(document))
         except ValueError as error:
-            name = value_of(document, "Name")
-            name = one_line(name, 100) if isinstance(name, str) and name.strip() else f"entry {position}"
             registry.rejected.append(Rejected(name, one_line(str(error)), _audience(document)))
     return registry
+
+
+def by_id(documents: list[Any], environment: str) -> dict[str, dict[str, Any]]:
+    """Of several with one id, the one that is in use."""
+
+    def rank(document: Any) -> tuple[bool, bool]:
+        with suppress(ValueError):
+            return True, parse_entry(document).enabled
+        return False, False
+
+    found: dict[str, dict[str, Any]] = {}
+    for name, document in _named(documents, environment):
+        if isinstance(document, dict):
+            rival = found.get(slug(name))
+            found[slug(name)] = max(rival, document, key=rank) if rival else document
+    return found
+
+
+def _named(documents: list[Any], environment: str) -> Iterator[tuple[str, Any]]:
+    """This environment's documents, each with something to call it even if it is broken."""
+    for position, document in enumerate(documents, 1):
+        if applies_to(_lenient_set(document, "Environment"), environment):
+            names = (value_of(document, "Name"), value_of(document, "id"), f"entry {position}")
+            yield next(one_line(name, 100) for name in names if isinstance(name, str) and name.strip()), document
 
 
 def _add(registry: Registry, entry: Entry) -> None:
@@ -81,10 +102,14 @@ def _add(registry: Registry, entry: Entry) -> None:
 
 
 def _audience(document: Any) -> frozenset[str]:
-    if not any(fold(key).startswith("works") for key in (document if isinstance(document, dict) else ())):
-        with suppress(ValidationError):
-            return _ROLES.validate_python(value_of(document, "roles"))
+    is_limited = isinstance(document, dict) and any(fold(key).startswith("works") for key in document)
+    return frozenset() if is_limited else _lenient_set(document, "roles")
+
+
+def _lenient_set(document: Any, key: str) -> frozenset[str]:
+    with suppress(ValidationError):
+        return _SET.validate_python(value_of(document, key))
     return frozenset()
 
 
-_ROLES: TypeAdapter[frozenset[str]] = TypeAdapter(LowerSet)
+_SET: TypeAdapter[frozenset[str]] = TypeAdapter(LowerSet)

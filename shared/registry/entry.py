@@ -37,6 +37,10 @@ def slug(name: str) -> str:
     return "_".join(re.findall("[a-z0-9]+", plain.lower())) or f"server_{jsontext.digest(name)[:8]}"
 
 
+def applies_to(environments: frozenset[str] | None, environment: str) -> bool:
+    return not environments or not environments.isdisjoint((environment, "*"))
+
+
 def fold(key: str) -> str:
     return re.sub(r"(?<=.)[ _-]", "", key.strip().lower())
 
@@ -103,6 +107,9 @@ class Entry(_Fields):
     def variables(self) -> frozenset[str]:
         """Those that its headers need."""
         return frozenset(name for value in self.headers.values() for name in variables_in(value))
+
+    def is_for(self, environment: str) -> bool:
+        return applies_to(self.environments, environment)
 
     @field_validator("name")
     @classmethod

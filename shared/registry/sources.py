@@ -53,6 +53,10 @@ def choose_sources(settings: Settings) -> tuple[Source, Source | None]:
     file, env = FileSource(settings.servers_file), TextSource("MCP_SERVERS", settings.servers or "")
     static = env if settings.servers and not file.path.exists() else file
     match settings.source.lower():
+        case "cosmos" | "auto" as choice if settings.cosmos_endpoint:
+            from .cosmos import CosmosSource
+
+            return CosmosSource(settings), static if choice == "auto" else None
         case "auto":
             return static, None
         case "json" | "file":

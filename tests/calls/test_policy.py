@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from shared.calls import service
+from shared.calls import orchestration, service
 from shared.calls.policy import Fail, Resend, Retry, decide
 from shared.upstream import Fault, Kind, faults
 
@@ -58,6 +58,13 @@ async def test_after_a_fault_where_it_may_have_run_all_but_a_write_is_retried(ga
     server.script.append(fault)
     assert outcome(await gateway.call(WRITE)) == ("failed", "outcome_unknown", True, 1)
     assert len(server.runs) == 1
+
+
+async def test_one_orchestration_sees_a_call_through_with_no_help_from_recovery(gateway, server, monkeypatch):
+    monkeypatch.setattr(orchestration, "_STEPS_PER_HISTORY", 1)  # So that it also has to start a new history.
+    server.script.append(do.status(429, Retry_After="0"))
+    call = await gateway.call(WRITE)
+    assert (call["attempts"], (await gateway.gateway.ledger.read(call["id"])).value.run) == (2, 0)
 
 
 async def test_an_unknown_effect_can_be_made_a_write(launch, server):

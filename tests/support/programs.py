@@ -96,7 +96,43 @@ def mcp1_python():
     return virtual_environment("mcp1", "mcp~=1.30")
 
 
-PROGRAMS = [node_modules, mcp1_python]
+def conda_programs():
+    """The folder that holds Bicep and Node 22, from conda-forge."""
+    packages = ["bicep=0.29.47", "dotnet=8", "nodejs=22"]
+    conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), "micromamba")
+
+    def install(folder):
+        run(
+            conda,
+            "create",
+            "--yes",
+            "--quiet",
+            "--prefix",
+            folder,
+            "--override-channels",
+            "-c",
+            "conda-forge",
+            *packages,
+        )
+
+    return installed("conda", packages, install) / "bin"
+
+
+def bicep():
+    """The command, and its environment."""
+    env = os.environ | QUIET | {"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}
+    if found := shutil.which("bicep"):
+        return found, env
+    prefix = conda_programs().parent
+    dotnet = prefix / "lib/dotnet"
+    return prefix / "bin/bicep", env | {
+        "CONDA_PREFIX": str(prefix),
+        "DOTNET_ROOT": str(dotnet),
+        "PATH": f"{dotnet}:{env['PATH']}",
+    }
+
+
+PROGRAMS = [node_modules, mcp1_python, conda_programs]
 
 
 def _prefetch(program):

@@ -1,6 +1,7 @@
 """Making a call, and following it."""
 
-from ...api import Call, CallRequest, WaitQuery
+from ...api import ApprovalRequest, Call, CallList, CallRequest, WaitQuery
+from ...calls import approvals
 from ..http import Reply, Request, route
 
 _CALL = {200: Call, 202: Call}
@@ -25,3 +26,23 @@ async def create_call(request: Request, body: CallRequest) -> Reply:
 async def get_call(request: Request, query: WaitQuery) -> Reply:
     """A durable call, as soon as it has ended or the wait has run out."""
     return _reply(await request.gateway.calls.get(request.caller, request.param("id"), query.wait_seconds))
+
+
+@route("DELETE", "api/v1/calls/{id}", {200: Call})
+async def cancel_call(request: Request) -> Call:
+    """Cancel a call. Its error says whether the tool may have run; one that has ended comes back as it is."""
+    return await request.gateway.calls.cancel(request.caller, request.param("id"))
+
+
+@route("GET", "api/v1/approvals", {200: CallList})
+async def list_approvals(request: Request) -> CallList:
+    """The calls that are waiting for this caller's decision, with their exact arguments."""
+    return CallList(await approvals.waiting_for(request.gateway.ledger, request.caller))
+
+
+@route("POST", "api/v1/calls/{id}/approval", {200: Call}, starts_calls=True)
+async def decide_call(request: Request, body: ApprovalRequest) -> Call:
+    """Approve or deny a held call. The same decision again is harmless."""
+    gateway, caller = request.gateway, request.caller
+    stored = await gateway.calls.find(caller, request.param("id"))
+    return await approvals.decide(gateway.ledger, caller, stored, body.approved, body.reason)

@@ -1,0 +1,6 @@
+name: salescoach-tool-gateway
+services:
+  gateway:
+    project: .
+    host: function
+    language: python

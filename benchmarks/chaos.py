@@ -1,0 +1,206 @@
+"""Kill the gateway and break its servers, and count what the servers saw: `python -m benchmarks.chaos`.
+
+HTTP, durable, timer and backend roles are separate processes on Azurite. The seed fixes the calls, the faults that each
+meets and the order of the kills; the timing is the machine's.
+"""
+
+import argparse
+import asyncio
+import json
+import random
+import statistics
+import sys
+import time
+from collections import Counter
+from contextlib import AsyncExitStack
+
+import httpx
+
+from shared.calls.ledger import CALLS
+from shared.client import AsyncClient
+from shared.settings import load_settings
+from shared.store import open_store
+from tests.support import scripted as do
+from tests.support.processes import Azurite, free_port, gateway_process, in_thread
+
+from .load import UNLIMITED, client, headers_of, machine, table
+
+FAULTS = {
+    "401": do.status(401),
+    "429": do.status(429, Retry_After="0"),
+    "500 before running": do.status(500),
+    "500 after running": do.status(500, ran=True),
+    "cut stream": do.run_and_close_stream,
+    "reset": do.run_and_drop,
+}
+FAULT_RATE = 0.08
+VICTIMS = ("http", "durable", "durable", "http", "durable", "http", "backend", "durable", "http", "timer")
+HUNG_CALLS = 200
+LIMIT_SECONDS = 1200
+
+
+class Chaos:
+    def __init__(self, calls, users, kills, seed, lease):
+        self.calls, self.users, self.kills, self.seed, self.lease = calls, users, kills, seed, lease
+        self.answers, self.tries, self.injected = {}, Counter(), Counter()
+        self.crossed = 0
+
+    async def start(self, stack):
+        self.servers = [await do.Scripted(name=name, legacy=name == "legacy").start() for name in ("modern", "legacy")]
+        self.hung, self.healthy = [await do.Scripted(name=name).start() for name in ("hung", "healthy")]
+        everything = [*self.servers, self.hung, self.healthy]
+        for server in everything:
+            stack.push_async_callback(server.stop)
+        for server in self.servers:
+            server.on["tools/call"] = self.answer
+        azurite = await in_thread(stack, Azurite(1))
+        env = UNLIMITED | {
+            "AzureWebJobsStorage": azurite.new_account(),
+            "GATEWAY_SECRET_KEY": "k" * 32,
+            "GATEWAY_LEASE_SECONDS": str(self.lease),
+            "MCP_SERVERS": json.dumps([server.entry() for server in everything]),
+        }
+        self.store = open_store(load_settings(env | {"GATEWAY_LOCAL": "1", "GATEWAY_AUTH": "none"}))
+        stack.push_async_callback(self.store.close)
+        backend = free_port()
+        self.processes = {
+            role: await in_thread(
+                stack, gateway_process("--roles", role, "--durable-port", backend, env=env, port=free_port())
+            )
+            for role in ("backend", "timer", "durable", "http")
+        }
+        self.url = self.processes["http"].url
+
+    async def answer(self, seen):
+        server, arguments, session = seen.server, seen.params["arguments"], seen.headers.get("Mcp-Session-Id")
+        if server.legacy and session not in server.sessions:
+            return None
+        named = {arguments["user"], seen.headers["X-User-Email"], server.sessions.get(session, arguments["user"])}
+        self.crossed += len(named) > 1 or seen.headers.get("Cookie") != (session and f"affinity={session}")
+        self.tries[arguments["n"]] += 1
+        chance = random.Random(f"{self.seed} {arguments['n']} {self.tries[arguments['n']]}")
+        if chance.random() < FAULT_RATE:
+            self.injected[fault := chance.choice(list(FAULTS))] += 1
+            return await FAULTS[fault](seen)
+        result = seen.run()
+        await asyncio.sleep(chance.uniform(0, 0.3))  # So that kills land between a run and its answer.
+        return seen.reply(result)
+
+    async def work(self, gateway, number):
+        email = f"user{number}@example.com"
+        chance, session = random.Random(f"{self.seed} {email}"), gateway.for_user(email, "Sales")
+        for n in range(number, self.calls, self.users):
+            tool = f"{chance.choice(self.servers).name}__{chance.choice([do.READ, do.READ, do.IDEMPOTENT, do.WRITE, do.WRITE])}"
+            self.answers[n] = call = await session.call_tool(tool, {"n": n, "user": email})
+            if call.result:
+                self.crossed += call.result["structuredContent"] != {
+                    "arguments": {"n": n, "user": email},
+                    "user": email,
+                }
+
+    async def disturb(self):
+        chance = random.Random(self.seed)
+        for kill in range(self.kills):
+            while len(self.answers) < self.calls * (kill + 0.5) / (self.kills + 1):  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+            await asyncio.to_thread(self.processes[VICTIMS[kill % len(VICTIMS)]].restart)
+            if kill % 3 == 1:
+                await (server := chance.choice(self.servers)).stop()
+                await server.start()
+                self.injected["server restart"] += 1
+
+    async def records(self):
+        """Read from the store, so that a call which no client was told of counts too."""
+        deadline = time.monotonic() + 4 * self.lease + 30
+        while True:
+            statuses = Counter([item.labels["status"] async for item in self.store.scan(CALLS)])
+            if not statuses["running"] or time.monotonic() > deadline:
+                return statuses
+            await asyncio.sleep(1)
+
+    async def run(self):
+        http = httpx.AsyncClient(limits=httpx.Limits(max_connections=None, max_keepalive_connections=None))
+        async with AsyncClient(self.url, patience=120, http=http) as gateway:
+            await asyncio.gather(self.disturb(), *(self.work(gateway, number) for number in range(self.users)))
+        records = await self.records()
+        writes = Counter(
+            run.params["arguments"]["n"] for each in self.servers for run in each.runs if run.params["name"] == do.WRITE
+        )
+        errors = {n: call.error for n, call in self.answers.items() if call.error}
+        completed = [n for n, call in self.answers.items() if call.result and call.tool.endswith(do.WRITE)]
+        violations = {
+            "Repeated writes": sum(count > 1 for count in writes.values()),
+            "Accepted calls without a final state": records["running"]
+            + sum(call.is_open for call in self.answers.values()),
+            "Crossed identities": self.crossed,
+            "Writes that ran, but were said not to have": sum(
+                writes[n] > 0 and not error.may_have_run for n, error in errors.items()
+            ),
+            "Writes that were said to have run, but had not": sum(writes[n] == 0 for n in completed),
+        }
+        facts = {
+            "Calls": len(self.answers),
+            "Durable records": records.total(),
+            "Writes run": len(writes),
+            "Kills": self.kills,
+        }
+        facts |= {f"Injected: {fault}": count for fault, count in sorted(self.injected.items())}
+        facts |= {"Completed": len(self.answers) - len(errors)}
+        facts |= {
+            f"Failed as {code}": count for code, count in sorted(Counter(each.code for each in errors.values()).items())
+        }
+        return violations, facts
+
+    async def isolation(self):
+        """The healthy server's median latency in ms: before, while, and after another hangs under many calls."""
+
+        async def post(http, tool, user, **fields):
+            body = {"tool": tool, **fields}
+            async with http.post(f"{self.url}/api/v1/calls", json=body, headers=headers_of(user)) as response:
+                return await response.json()
+
+        async def median(http):
+            latencies, until = [], time.monotonic() + 10
+            while (started := time.monotonic()) < until:
+                assert (await post(http, f"healthy__{do.READ}", "user@example.com"))["status"] == "completed"
+                latencies.append(1000 * (time.monotonic() - started))
+                await asyncio.sleep(0.01)
+            return statistics.median(latencies)
+
+        gate = asyncio.Event()
+        self.hung.on["tools/call"] = do.after(gate)
+        async with client() as http:
+            quiet = await median(http)
+            tools = [f"hung__{(do.READ, do.WRITE)[n % 2]}" for n in range(HUNG_CALLS)]
+            hanging = asyncio.gather(
+                *(post(http, tool, f"user{n}@example.com", wait_seconds=100) for n, tool in enumerate(tools))
+            )
+            await asyncio.sleep(10)
+            loaded = await median(http)
+            assert not hanging.done()
+            gate.set()
+            assert {call["status"] for call in await hanging} == {"completed"}
+        return quiet, loaded
+
+
+async def chaos(calls=2000, users=50, kills=20, seed=1, lease=15, isolation=False):
+    async with asyncio.timeout(LIMIT_SECONDS), AsyncExitStack() as stack:
+        run = Chaos(calls, users, kills, seed, lease)
+        await run.start(stack)
+        violations, facts = await run.run()
+        if isolation:
+            quiet, loaded = await run.isolation()
+            facts[f"A healthy server's median, ms: quiet; with another hanging under {HUNG_CALLS} calls"] = (
+                f"{quiet:.2f}; {loaded:.2f}"
+            )
+        return violations, facts
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for option, default in (("calls", 2000), ("users", 50), ("kills", 20), ("seed", 1), ("lease", 15)):
+        parser.add_argument(f"--{option}", type=int, default=default)
+    found, counted = asyncio.run(chaos(**vars(parser.parse_args()), isolation=True))
+    print(machine())
+    table(["", "Count"], (found | counted).items())
+    sys.exit(any(found.values()))

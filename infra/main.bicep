@@ -1,0 +1,165 @@
+targetScope = 'subscription'
+
+@description('dev, test or prod. Registry entries are picked by it.')
+@minLength(1)
+@maxLength(12)
+param environmentName string
+
+@description('A region that has Flex Consumption.')
+param location string
+
+param profile {
+  @description('Instances kept warm, for HTTP and for the orchestrator each.')
+  alwaysReady: int
+  maximumInstances: int
+  unknownEffect: 'idempotent' | 'write'
+  requireAllowedHosts: bool
+  @description('Zone-redundant storage, and a vault that cannot be purged.')
+  durableData: bool
+}
+
+@description('The identifier URI and the client id of the gateway\'s app registration, with a comma between.')
+param audience string
+
+@description('Needed on the first deployment. Left empty later, the vault keeps the key that it has.')
+@secure()
+param secretKey string = ''
+
+@description('Host patterns, with commas.')
+param allowedHosts string = ''
+
+@description('The resource id of SalesCoach\'s own Cosmos DB account. Left empty, a new one is made.')
+param existingCosmosAccountId string = ''
+param cosmosDatabase string = 'salescoach'
+param cosmosContainer string = 'mcpservers'
+param registryReadOnly bool = false
+
+@description('Join a new virtual network, and reach storage, the vault and a new Cosmos DB by private endpoints only.')
+param useVirtualNetwork bool = false
+
+@description('Who is told of alerts. Left empty, they only show in the portal.')
+param alertEmail string = ''
+
+@description('Further app settings. The value vault:<name> refers to that secret in the gateway\'s vault.')
+param moreSettings object = {}
+
+var token = uniqueString(subscription().id, environmentName, location)
+var tags = { 'azd-env-name': environmentName }
+var isCosmosNew = empty(existingCosmosAccountId)
+var cosmosId = split(
+  isCosmosNew
+    ? '${subscription().id}/resourceGroups/${group.name}/providers/Microsoft.DocumentDB/databaseAccounts/cosmos-${token}'
+    : existingCosmosAccountId,
+  '/'
+)
+
+resource group 'Microsoft.Resources/resourceGroups@2024-03-01' = {
+  name: 'rg-tool-gateway-${environmentName}'
+  location: location
+  tags: tags
+}
+
+module identity 'modules/identity.bicep' = {
+  scope: group
+  name: 'identity'
+  params: { name: 'id-${token}' }
+}
+
+module monitoring 'modules/monitoring.bicep' = {
+  scope: group
+  name: 'monitoring'
+  params: { token: token, principalId: identity.outputs.principalId }
+}
+
+module alerts 'modules/alerts.bicep' = {
+  scope: group
+  name: 'alerts'
+  params: { insightsId: monitoring.outputs.id, email: alertEmail }
+}
+
+module storage 'modules/storage.bicep' = {
+  scope: group
+  name: 'storage'
+  params: {
+    name: 'st${token}'
+    principalId: identity.outputs.principalId
+    isZoneRedundant: profile.durableData
+    isPrivate: useVirtualNetwork
+  }
+}
+
+module vault 'modules/vault.bicep' = {
+  scope: group
+  name: 'vault'
+  params: {
+    name: 'kv-${token}'
+    principalId: identity.outputs.principalId
+    secretKey: secretKey
+    protectFromPurge: profile.durableData
+    isPrivate: useVirtualNetwork
+  }
+}
+
+module cosmos 'modules/cosmos.bicep' = if (isCosmosNew) {
+  scope: group
+  name: 'cosmos'
+  params: { name: last(cosmosId), database: cosmosDatabase, container: cosmosContainer, isPrivate: useVirtualNetwork }
+}
+
+module cosmosAccess 'modules/cosmos-access.bicep' = {
+  scope: resourceGroup(cosmosId[2], cosmosId[4])
+  name: 'cosmos-access-${token}'
+  dependsOn: [cosmos]
+  params: {
+    accountName: last(cosmosId)
+    database: cosmosDatabase
+    container: cosmosContainer
+    principalId: identity.outputs.principalId
+    readOnly: registryReadOnly
+  }
+}
+
+module network 'modules/network.bicep' = if (useVirtualNetwork) {
+  scope: group
+  name: 'network'
+  dependsOn: [cosmos]
+  params: {
+    name: 'vnet-${token}'
+    storageId: storage.outputs.id
+    vaultId: vault.outputs.id
+    cosmosId: isCosmosNew ? join(cosmosId, '/') : ''
+  }
+}
+
+module app 'modules/app.bicep' = {
+  scope: group
+  name: 'app'
+  params: {
+    name: 'func-${token}'
+    tags: tags
+    environmentName: environmentName
+    identityId: identity.outputs.id
+    clientId: identity.outputs.clientId
+    storageName: storage.outputs.name
+    packagesUrl: storage.outputs.packagesUrl
+    vaultName: vault.outputs.name
+    insightsConnection: monitoring.outputs.connectionString
+    cosmosEndpoint: cosmosAccess.outputs.endpoint
+    cosmosDatabase: cosmosDatabase
+    cosmosContainer: cosmosContainer
+    registryReadOnly: registryReadOnly
+    subnetId: useVirtualNetwork ? network.outputs.appSubnetId : ''
+    audience: audience
+    // The module refuses an empty list, which is what stops a production deployment that has none.
+    allowedHosts: empty(allowedHosts) && !profile.requireAllowedHosts ? '*' : allowedHosts
+    unknownEffect: profile.unknownEffect
+    alwaysReady: profile.alwaysReady
+    maximumInstances: profile.maximumInstances
+    moreSettings: moreSettings
+  }
+}
+
+output AZURE_RESOURCE_GROUP string = group.name
+output GATEWAY_URL string = app.outputs.url
+output GATEWAY_PRINCIPAL_ID string = identity.outputs.principalId
+output GATEWAY_VAULT_NAME string = vault.outputs.name

@@ -1,0 +1,60 @@
+// Alerts on the audit records. docs/operations.md says what to do about each.
+param insightsId string
+param email string
+param location string = resourceGroup().location
+
+var records = 'traces | where message startswith \'{"event":\' | extend record = parse_json(message)'
+var alerts = [
+  {
+    name: 'unknown-outcome'
+    description: 'A call that must not be repeated failed after it may have run. Someone should check what it did.'
+    query: '${records} | where record.event == "call" and record.outcome in ("outcome_unknown", "timeout") and record.effect != "read"'
+    operator: 'GreaterThan'
+    threshold: 0
+  }
+  {
+    name: 'stale-registry'
+    description: 'The registry has not been read for 15 minutes: its source is failing, or the timer is not running.'
+    query: '${records} | where record.event == "refresh" and record.outcome == "read"'
+    operator: 'LessThan'
+    threshold: 1
+  }
+  {
+    name: 'open-breaker'
+    description: 'A server failed several calls in a row, and the gateway has stopped calling it.'
+    query: '${records} | where record.event == "breaker_open"'
+    operator: 'GreaterThan'
+    threshold: 0
+  }
+]
+
+resource people 'Microsoft.Insights/actionGroups@2023-01-01' = if (!empty(email)) {
+  name: 'tool-gateway'
+  location: 'global'
+  properties: {
+    groupShortName: 'toolgateway'
+    enabled: true
+    emailReceivers: [{ name: 'operators', emailAddress: email, useCommonAlertSchema: true }]
+  }
+}
+
+resource rules 'Microsoft.Insights/scheduledQueryRules@2022-06-15' = [
+  for alert in alerts: {
+    name: alert.name
+    location: location
+    properties: {
+      description: alert.description
+      enabled: true
+      severity: 2
+      scopes: [insightsId]
+      evaluationFrequency: 'PT5M'
+      windowSize: 'PT15M'
+      // A new workspace has no tables until the first record arrives.
+      skipQueryValidation: true
+      criteria: {
+        allOf: [{ query: alert.query, timeAggregation: 'Count', operator: alert.operator, threshold: alert.threshold }]
+      }
+      actions: { actionGroups: empty(email) ? [] : [people.id] }
+    }
+  }
+]

@@ -1,0 +1,78 @@
+"""Printing. Whatever came from a server or a user is shown as text: no terminal escape, and no markup."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from .. import jsontext
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+    fix: str | None = None
+
+
+def plain(value: object) -> str:
+    """Control codes, and those that reorder text, become visible."""
+    text = "" if value is None else str(value).replace("\r\n", "\n").replace("\t", "  ")
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def say(text: object) -> None:
+    print(plain(text))
+
+
+def pretty(value: Any) -> str:
+    return json.dumps(jsontext.loads(jsontext.dumps(value)), indent=2, ensure_ascii=False)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(jsontext.loads(jsontext.dumps(value)), indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "None.") -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(name, overflow="fold") for name in header), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table if table.rows else empty)
+
+
+def report(checks: list[Check], *, as_json: bool) -> NoReturn:
+    passed = all(check.ok for check in checks)
+    if as_json:
+        print_json({"ok": passed, "checks": checks})
+    else:
+        for check in checks:
+            say(f"{'ok  ' if check.ok else 'FAIL'}  {check.name}: {check.detail}")
+            if check.fix and not check.ok:
+                say(f"      Fix: {check.fix}")
+    sys.exit(0 if passed else 1)
+
+
+def fail(error: Exception | str, *, as_json: bool) -> NoReturn:
+    if as_json:
+        print_json({"error": getattr(error, "problem", None) or {"detail": str(error)}})
+    else:
+        print(plain(error), file=sys.stderr)
+    sys.exit(1)
+
+
+def parse_arguments(text: str) -> dict[str, Any]:
+    import typer
+
+    try:
+        arguments = jsontext.loads(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"the arguments are not valid JSON: {error}") from None
+    if not isinstance(arguments, dict):
+        raise typer.BadParameter("the arguments must be a JSON object")
+    return arguments

@@ -1,0 +1,18 @@
+"""SalesCoach's client for the gateway, sync and async. Importing it loads nothing of the server."""
+
+from ..api import Call, CallError, Progress, ToolList
+from .clients import AsyncClient, Client, User
+from .errors import GatewayError, Refused, Unanswered
+
+__all__ = [
+    "AsyncClient",
+    "Call",
+    "CallError",
+    "Client",
+    "GatewayError",
+    "Progress",
+    "Refused",
+    "ToolList",
+    "Unanswered",
+    "User",
+]

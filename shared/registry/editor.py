@@ -1,0 +1,109 @@
+"""Admins' reading and writing of entries. It goes to the source itself, never to the snapshot."""
+
+from typing import TYPE_CHECKING, Any, cast
+
+from .. import jsontext
+from ..api import MAX_SERVERS
+from ..errors import Problem
+from ..jsontext import Object
+from ..settings import Settings
+from ..telemetry import one_line
+from .entries import by_id, parse_entry
+from .entry import Entry, fold
+from .masking import unmasked
+from .sources import Source
+
+if TYPE_CHECKING:
+    from .cosmos import CosmosSource
+
+
+def etag_of(document: Object) -> str:
+    return f'"{str(document.get("_etag") or jsontext.digest(document)).strip('"')}"'
+
+
+class Editor:
+    def __init__(self, settings: Settings, source: Source) -> None:
+        self._settings = settings
+        self._source = source
+
+    @property
+    def why_read_only(self) -> str | None:
+        if self._settings.registry_read_only:
+            return "MCP_REGISTRY_READ_ONLY is on"
+        if not hasattr(self._source, "write"):
+            return f"it is read from {self._source.name}, and only Cosmos DB can be written; edit it there"
+        return None
+
+    async def documents(self) -> dict[str, Object]:
+        """This environment's, by server id, whether they are valid or not."""
+        return by_id(await self._source.read(), self._settings.environment)
+
+    async def get(self, server_id: str) -> Object:
+        if document := (await self.documents()).get(server_id):
+            return document
+        raise Problem("unknown_server", f"There is no entry with the id {one_line(server_id, 100)}.")
+
+    async def put(
+        self, server_id: str, given: Object, if_match: str | None, if_none_match: str | None
+    ) -> tuple[Object, bool]:
+        """The stored document, and whether it is new."""
+        source = self._writable()
+        everything = await source.read()
+        ours = by_id(everything, self._settings.environment)
+        stored = ours.get(server_id)
+        _check_etag(stored, if_match, if_none_match)
+        document = _merged(unmasked(given, stored or {}), stored or {})
+        entry = checked(document)
+        if entry.id != server_id:
+            raise Problem(
+                "invalid_request", f"Name: {entry.name!r} has the id {entry.id}, which is not the one in the path."
+            )
+        if not entry.is_for(self._settings.environment):
+            raise Problem(
+                "invalid_request", f"Environment: it leaves out this gateway's, {self._settings.environment}."
+            )
+        if stored is None and len(ours) >= MAX_SERVERS:
+            raise Problem("too_large", f"The registry is at its limit of {MAX_SERVERS} servers.")
+        taken = any(other["id"] == server_id for other in everything)
+        document["id"] = stored["id"] if stored else f"{server_id}-{self._settings.environment}" if taken else server_id
+        return await source.write(document, stored), stored is None
+
+    async def delete(self, server_id: str, if_match: str | None) -> None:
+        source = self._writable()
+        stored = await self.get(server_id)
+        _check_etag(stored, if_match, None)
+        await source.delete(stored)
+
+    def _writable(self) -> "CosmosSource":
+        if reason := self.why_read_only:
+            raise Problem("read_only", f"The registry cannot be changed here: {reason}.")
+        return cast("CosmosSource", self._source)
+
+
+def checked(document: Any) -> Entry:
+    try:
+        return parse_entry(document)
+    except ValueError as error:
+        raise Problem("invalid_request", one_line(str(error))) from None
+
+
+def _check_etag(stored: Object | None, if_match: str | None, if_none_match: str | None) -> None:
+    if if_match and not (stored and (if_match == "*" or etag_of(stored).strip('"') in if_match)):
+        raise Problem("precondition_failed", "The entry is no longer the one with that ETag. Read it again.")
+    if if_none_match == "*" and stored:
+        raise Problem("precondition_failed", "The entry exists already.")
+
+
+def _merged(given: Object, stored: Object) -> Object:
+    """Our fields as given, and others' as stored unless given too; null removes one.
+
+    Keys keep their stored spelling, since SalesCoach's own client may be reading the same document.
+    """
+    ours = Entry.spellings()
+    spelling = ours | {fold(key): key for key in stored}
+    if len(set(map(fold, given))) < len(given):
+        raise Problem("invalid_request", "A field is given twice.")
+    # `disabled` is not a field of ours, but it would overrule Enabled.
+    kept = {key: value for key, value in stored.items() if fold(key) not in (*ours, "disabled")}
+    document = kept | {spelling.get(fold(key), key): value for key, value in given.items()}
+    return {key: value for key, value in document.items() if value is not None and not key.startswith("_")}

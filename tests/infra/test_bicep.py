@@ -1,0 +1,124 @@
+"""The templates compile, and agree with the app. Nothing here deploys."""
+
+import json
+import re
+import subprocess
+from functools import cache
+
+import pytest
+
+from shared.errors import SettingsError
+from shared.settings import Settings, load_settings
+from shared.store.blob import CONTAINER
+
+from ..support.programs import ROOT, bicep, need
+
+pytestmark = pytest.mark.xdist_group("bicep")
+
+READ_BY_THE_HOST = {
+    "AzureWebJobsStorage__credential",
+    "APPLICATIONINSIGHTS_CONNECTION_STRING",
+    "APPLICATIONINSIGHTS_AUTHENTICATION_STRING",
+    "PYTHON_APPLICATIONINSIGHTS_ENABLE_TELEMETRY",
+}
+
+
+@cache
+def compiled(name):
+    program, env = need(bicep)
+    wanted = set(re.findall(r"Variable\('(\w+)'", (ROOT / f"infra/{name}.bicepparam").read_text()))
+    env = {key: value for key, value in env.items() if key not in wanted}
+    done = subprocess.run(
+        [program, "build-params", ROOT / f"infra/{name}.bicepparam", "--stdout"],
+        env=env,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    output = json.loads(done.stdout)
+    parameters = {key: each["value"] for key, each in json.loads(output["parametersJson"])["parameters"].items()}
+    return parameters, json.loads(output["templateJson"])
+
+
+def module(name):
+    return compiled("prod")[1]["resources"][name]["properties"]
+
+
+def resource(template, kind):
+    resources = template["resources"]
+    return next(
+        each for each in (resources.values() if isinstance(resources, dict) else resources) if each["type"] == kind
+    )
+
+
+def app_settings():
+    """With a stand-in for each value that is known only at deployment."""
+    stand_ins = {"MCP_UNKNOWN_EFFECT": "write", "MCP_REGISTRY_READ_ONLY": "False"}
+    stand_ins |= dict.fromkeys(("COSMOS_ENDPOINT", "GATEWAY_AUTHORITY"), "https://example.com/")
+    settings = module("app")["template"]["variables"]["settings"]
+    return {name: stand_ins.get(name, "x" * 32) if value.startswith("[") else value for name, value in settings.items()}
+
+
+@pytest.mark.parametrize("name", ["dev", "test", "prod"])
+def test_each_environment_compiles_with_no_warning_and_no_variable(name):
+    parameters, _ = compiled(name)
+    assert parameters["environmentName"] == name
+    assert parameters["moreSettings"].keys() <= {field.alias for field in Settings.model_fields.values()} | {
+        key for key in parameters["moreSettings"] if key.startswith("MCP_VAR_")
+    }
+
+
+def test_azd_deploys_the_same():
+    assert compiled("main")[0] == compiled("dev")[0]
+
+
+def test_every_setting_in_the_template_is_read_by_the_app_or_the_host():
+    assert app_settings().keys() - {field.alias for field in Settings.model_fields.values()} == READ_BY_THE_HOST
+    assert not {"GATEWAY_LOCAL", "AzureWebJobsStorage", "COSMOS_KEY"} & app_settings().keys()
+
+
+def test_the_app_starts_with_the_templates_settings_and_not_with_fewer():
+    settings = load_settings(app_settings())
+    assert (settings.local, settings.auth, settings.source, bool(settings.client_id)) == (
+        False,
+        "entra",
+        "cosmos",
+        True,
+    )
+    with pytest.raises(SettingsError):
+        load_settings(app_settings() | {"GATEWAY_SECRET_KEY": ""})
+
+
+def test_prod_is_ready_strict_and_bounded():
+    profile = compiled("prod")[0]["profile"]
+    assert (profile["alwaysReady"] >= 1, profile["unknownEffect"], profile["requireAllowedHosts"]) == (
+        True,
+        "write",
+        True,
+    )
+    app = module("app")
+    assert app["template"]["parameters"]["allowedHosts"]["minLength"] == 1
+    assert "requireAllowedHosts" in json.dumps(app["parameters"]["allowedHosts"])
+    assert "unknownEffect" in app["template"]["variables"]["settings"]["MCP_UNKNOWN_EFFECT"]
+
+
+def test_flex_consumption_gets_what_it_needs_and_nothing_that_it_refuses():
+    site = resource(module("app")["template"], "Microsoft.Web/sites")["properties"]
+    config = site["functionAppConfig"]
+    assert config["runtime"] == {"name": "python", "version": "3.13"}
+    http = json.loads((ROOT / "host.json").read_text())["extensions"]["http"]
+    assert (
+        1 < config["scaleAndConcurrency"]["triggers"]["http"]["perInstanceConcurrency"] <= http["maxConcurrentRequests"]
+    )
+    assert site["keyVaultReferenceIdentity"]
+    assert not {"linuxFxVersion", "alwaysOn"} & site["siteConfig"].keys()
+
+
+def test_no_service_takes_a_key():
+    storage = module("storage")["template"]
+    assert resource(storage, "Microsoft.Storage/storageAccounts")["properties"]["allowSharedKeyAccess"] is False
+    assert f"'{CONTAINER}'" in json.dumps(storage)
+    assert resource(module("cosmos")["template"], "Microsoft.DocumentDB/databaseAccounts")["properties"][
+        "disableLocalAuth"
+    ]
+    assert "listKeys" not in json.dumps(compiled("prod")[1])

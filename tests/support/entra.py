@@ -1,0 +1,89 @@
+"""Entra on loopback: an issuer of callers' tokens, and a managed identity endpoint."""
+
+import asyncio
+import time
+from functools import cache
+
+import jwt
+from aiohttp import web
+from cryptography.hazmat.primitives.asymmetric import rsa
+from jwt.algorithms import RSAAlgorithm
+
+TENANT = "11111111-1111-1111-1111-111111111111"
+CLIENT_ID = "22222222-2222-2222-2222-222222222222"
+SALESCOACH = "33333333-3333-3333-3333-333333333333"
+
+
+@cache
+def private_key(name):
+    return rsa.generate_private_key(65537, 2048)
+
+
+class Entra:
+    def __init__(self):
+        self.published = ["first"]
+        self.key_fetches = 0
+        self.token_requests = []
+        self.lifetime = 3600
+        self.failing = set()
+        """Resources for which no token is given; or `keys`."""
+
+    async def __aenter__(self):
+        self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.01)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        return self
+
+    async def __aexit__(self, *error):
+        await self._runner.cleanup()
+
+    @property
+    def settings(self):
+        return {
+            "GATEWAY_AUTH": "entra",
+            "GATEWAY_AUTHORITY": self.url,
+            "GATEWAY_TENANT_ID": TENANT,
+            "GATEWAY_AUDIENCE": f"api://{CLIENT_ID}",
+        }
+
+    def token(self, version=2, key="first", kid=None, **claims):
+        common = {"tid": TENANT, "exp": int(time.time()) + 3600}
+        if version == 1:
+            common |= {"iss": f"https://sts.windows.net/{TENANT}/", "aud": f"api://{CLIENT_ID}", "appid": SALESCOACH}
+        else:
+            common |= {"iss": f"{self.url}/{TENANT}/v2.0", "aud": CLIENT_ID, "azp": SALESCOACH}
+        given = {name: value for name, value in (common | claims).items() if value is not None}
+        return jwt.encode(given, private_key(key), "RS256", {"kid": kid or key})
+
+    def app_token(self, **claims):
+        return self.token(**{"roles": ["Gateway.ActAsUser"]} | claims)
+
+    def user_token(self, version=2, email="own@example.com", **claims):
+        name = {"upn" if version == 1 else "preferred_username": email}
+        return self.token(version, **{"scp": "openid Gateway.Use", "roles": ["Sales"]} | name | claims)
+
+    async def _handle(self, request):
+        if request.path == f"/{TENANT}/v2.0/.well-known/openid-configuration":
+            return web.json_response({"jwks_uri": f"{self.url}/keys"})
+        if request.path == "/keys" and "keys" not in self.failing:
+            self.key_fetches += 1
+            keys = [
+                RSAAlgorithm.to_jwk(private_key(name).public_key(), as_dict=True) | {"kid": name}
+                for name in self.published
+            ]
+            return web.json_response({"keys": keys})
+        if request.path == "/identity" and request.headers.get("X-IDENTITY-HEADER") == "marked-identity-header":
+            self.token_requests.append(dict(request.query))
+            token, resource = f"marked-token-{len(self.token_requests)}", request.query["resource"]
+            await asyncio.sleep(0.05)
+            if resource not in self.failing:
+                expires_on = str(int(time.time()) + self.lifetime)
+                return web.json_response(
+                    {"access_token": token, "expires_on": expires_on, "resource": resource, "token_type": "Bearer"}
+                )
+        return web.json_response({"error": "invalid_resource"}, status=400)
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
