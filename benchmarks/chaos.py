@@ -33,6 +33,7 @@ FAULTS = {
     "cut stream": do.run_and_close_stream,
     "reset": do.run_and_drop,
 }
+MIX = (do.READ, do.READ, do.IDEMPOTENT, do.WRITE, do.WRITE)
 FAULT_RATE = 0.08
 VICTIMS = ("http", "durable", "durable", "http", "durable", "http", "backend", "durable", "http", "timer")
 HUNG_CALLS = 200
@@ -90,7 +91,7 @@ class Chaos:
         email = f"user{number}@example.com"
         chance, session = random.Random(f"{self.seed} {email}"), gateway.for_user(email, "Sales")
         for n in range(number, self.calls, self.users):
-            tool = f"{chance.choice(self.servers).name}__{chance.choice([do.READ, do.READ, do.IDEMPOTENT, do.WRITE, do.WRITE])}"
+            tool = f"{chance.choice(self.servers).name}__{chance.choice(MIX)}"
             self.answers[n] = call = await session.call_tool(tool, {"n": n, "user": email})
             if call.result:
                 self.crossed += call.result["structuredContent"] != {

@@ -11,12 +11,15 @@ from .errors import Problem, explain
 MAX_REQUEST_BYTES = 4 * 2**20
 MAX_REQUEST_DEPTH = 64
 MAX_RESULT_BYTES = 16 * 2**20
+MAX_CALLS_PER_TURN = 64
 MAX_SERVERS = 500
 MAX_TOOLS_PER_SERVER = 2000
 MAX_PAGES_PER_SERVER = 100
+DEFAULT_RESULT_CHARS = 20_000
 DEFAULT_WAIT_SECONDS = 25
 MAX_WAIT_SECONDS = 200  # Azure cuts a request at 230 s.
 
+type ProviderName = Literal["openai", "openai-responses", "anthropic"]
 type Effect = Literal["read", "idempotent", "unknown", "write"]
 type Status = Literal["awaiting_approval", "running", "completed", "failed", "cancelled"]
 type Condition = Literal["ok", "stale", "unavailable", "invalid", "disabled", "per_user"]
@@ -68,7 +71,12 @@ class WaitQuery(Query):
 
 
 class ToolsQuery(Query):
-    format: Literal["mcp"] = "mcp"
+    format: Literal["mcp", "openai", "openai-responses", "anthropic"] = "mcp"
+    strict: bool = Field(False, description="Make strict the tools that can be. For a provider's format.")
+    builtins: bool = Field(True, description="Add the gateway__* tools. For a provider's format.")
+    q: str | None = Field(
+        None, max_length=2000, description="Rank the tools by this; the first 10 unless `limit` says."
+    )
     server: str | None = Field(None, description="Server ids with commas, in order of priority.")
     limit: int | None = Field(None, ge=1)
 
@@ -218,3 +226,24 @@ class ProtectedResource:
     authorization_servers: list[str]
     scopes_supported: list[str]
     bearer_methods_supported: list[str]
+
+
+class TurnRequest(Body):
+    format: ProviderName
+    tool_calls: list[dict[str, Any]] = Field(description="As the model wrote them. Other kinds of item are skipped.")
+    wait_seconds: Wait | None = None
+    durable: bool | None = None
+    max_result_chars: int | None = Field(None, ge=1)
+
+
+class TurnQuery(WaitQuery):
+    after: int | None = Field(None, description="Answer as soon as the turn's version is not this one.")
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    id: str
+    status: Literal["running", "awaiting_approval", "completed"]
+    version: int
+    calls: list[Call]
+    messages: list[dict[str, Any]] | None

@@ -59,6 +59,7 @@ class Settings(BaseModel):
     tool_names: Annotated[Literal["prefixed", "bare"], BeforeValidator(lower)] = Field(
         "prefixed", alias="MCP_TOOL_NAMES"
     )
+    search_model: str | None = Field(None, alias="GATEWAY_SEARCH_MODEL")
     variables: dict[str, str] = Field(default_factory=dict, repr=False)
 
     timeout_seconds: float = Field(300, gt=0, le=MAX_TIMEOUT_SECONDS, alias="MCP_TIMEOUT_SECONDS")

@@ -6,7 +6,7 @@ from ..errors import Problem
 from ..store import Stored
 from ..telemetry import audit
 from . import states
-from .ledger import HELD, Ledger
+from .ledger import Ledger
 from .record import Record
 
 
@@ -25,7 +25,7 @@ async def waiting_for(ledger: Ledger, caller: Caller) -> list[Call]:
     now = ledger.clock()
     held = [
         stored.value
-        async for stored in ledger.open_calls(HELD)
+        async for stored in ledger.needing_approval.scan()
         if stored.value.status == "awaiting_approval"
         and may_decide(caller, stored.value)
         and not states.aged(stored.value, now)

@@ -2,26 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
 from weakref import WeakValueDictionary
 
 from .. import jsontext
-from ..errors import Problem
-from ..store import ANY, Conflict, Documents, Store, Stored, StoreError, WriteInDoubt
-from ..telemetry import audit, log
+from ..store import Documents, Store, Stored, StoreError
+from ..telemetry import audit
 from . import states
+from .open_index import OpenIndex
 from .record import Record
 
 CALLS = "calls/"
-RUNNING = "open/running/"
-HELD = "open/held/"
-"""The index of open calls: an empty item for each, written before the record and removed after it is final."""
-
-ORPHAN_SECONDS = 300
-"""An index item with no record may belong to a request that is still under way, until it is this old."""
 
 
 class Engine(Protocol):
@@ -63,27 +57,16 @@ class Ledger:
     def __init__(self, store: Store, engine: Engine, lease: float, clock: Callable[[], float] = time.time) -> None:
         self.lease = lease
         self.clock = clock
-        self._store = store
         self._engine = engine
         self._documents = Documents(store, CALLS, Record, labels_of)
+        self.needing_approval = OpenIndex(store, "open/held/", self._documents, clock)
+        self._others = OpenIndex(store, "open/running/", self._documents, clock)
         self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
     async def accept(self, call: Record) -> tuple[Stored[Record], bool]:
         """Store the call and start it, unless one has its id. Returns the stored call, and whether it is this one."""
-        try:
-            await self._store.put(_index_key(call), b"", ANY)
-        except StoreError as error:
-            raise Problem("unavailable", f"The call was not accepted: {error}.", retry_after=5) from None
-        try:
-            stored, created = await self._documents.create(call.id, call)
-        except WriteInDoubt:
-            detail = "The store's answer was lost. Resend with the same Idempotency-Key, or ask for the call by its id."
-            raise Problem("acceptance_unknown", detail, id=call.id) from None
-        except StoreError as error:
-            raise Problem("unavailable", f"The call was not accepted: {error}.", retry_after=5) from None
-        if not stored.value.is_open:
-            await self._unindex(stored.value)
-        elif created and call.status == "running":
+        stored, created = await self._index_of(call).create(call)
+        if created and call.status == "running":
             await self._engine.start(call.id, call.run)
         return stored, created
 
@@ -119,6 +102,9 @@ class Ledger:
 
         return (await self.change(stored, transition))[0]
 
+    async def cancel(self, stored: Stored[Record]) -> Stored[Record]:
+        return (await self.change(stored, lambda call: states.cancelled(call, self.clock())))[0]
+
     async def wait(self, stored: Stored[Record], seconds: float, until: Callable[[Record], bool]) -> Stored[Record]:
         """The record when it satisfies `until` or the time is up; the last one seen if the store is failing."""
         started = time.monotonic()
@@ -134,23 +120,10 @@ class Ledger:
             with suppress(StoreError):
                 stored = await self.read(stored.value.id, stored) or stored
 
-    async def open_calls(self, folder: str) -> AsyncIterator[Stored[Record]]:
-        """Those in `RUNNING` or `HELD`. Index items that have outlived their call are removed on the way."""
-        async for item in self._store.scan(folder):
-            try:
-                stored = await self.read(item.key.removeprefix(folder))
-                if stored and stored.value.is_open:
-                    yield stored
-                elif stored or item.modified < self.clock() - ORPHAN_SECONDS:
-                    with suppress(Conflict):
-                        await self._store.delete(item.key, item.etag)
-            except StoreError as error:
-                log.warning("%s is passed over for now: %s", item.key, error)
-
     async def sweep(self, *, after_outage: bool = False) -> None:
         """Recover the open calls that nobody is asking about. After an outage, none waits to become overdue."""
-        for folder in (RUNNING, HELD):
-            async for stored in self.open_calls(folder):
+        for index in (self._others, self.needing_approval):
+            async for stored in index.scan():
                 with suppress(StoreError):
                     await self.recover(stored, even_if_not_due=after_outage)
 
@@ -161,15 +134,10 @@ class Ledger:
             await self._engine.start(after.id, after.run)
         if before.is_open and not after.is_open:
             audit_end(after, durable=True)
-            await self._unindex(after)
+            await self._index_of(after).remove(after.id)
 
-    async def _unindex(self, call: Record) -> None:
-        with suppress(StoreError):  # The sweep removes what is left.
-            await self._store.delete(_index_key(call))
-
-
-def _index_key(call: Record) -> str:
-    return (HELD if call.approval else RUNNING) + call.id
+    def _index_of(self, call: Record) -> OpenIndex[Record]:
+        return self.needing_approval if call.approval else self._others
 
 
 def _visible(call: Record) -> tuple[object, ...]:

@@ -4,6 +4,7 @@ import asyncio
 import re
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -50,6 +51,10 @@ def keyed_id(kind: str, caller: Caller, key: str) -> str:
     return jsontext.digest(kind, caller.owner, key)
 
 
+def key_conflict() -> Problem:
+    return Problem("idempotency_conflict", "This Idempotency-Key was used for another request.")
+
+
 class Calls:
     def __init__(
         self, settings: Settings, catalog: Catalog, upstreams: Upstreams, ledger: Ledger, sealer: Sealer
@@ -75,12 +80,19 @@ class Calls:
             raise
         return await self.run(prepared, wait)
 
-    async def prepare(self, caller: Caller, request: CallRequest, wait: float, call_id: str | None) -> Prepared:
-        """Raises a `Problem` if the call may not start. Only a durable call takes `call_id`."""
+    async def prepare(
+        self,
+        caller: Caller,
+        request: CallRequest,
+        wait: float,
+        call_id: str | None,
+        adapt: Callable[[Tool, Object], Object] | None = None,
+    ) -> Prepared:
+        """Only a durable call takes `call_id`. `adapt` is for a model's arguments."""
         now = self._ledger.clock()
         self._rate.spend(caller.owner, now)
         tool = await self._catalog.find(caller, request.tool, request.server)
-        arguments = request.arguments or {}
+        arguments = adapt(tool, request.arguments or {}) if adapt else request.arguments or {}
         check_arguments(tool.validator, arguments)
         if request.headers and (reason := refused_header(tool.entry, request.headers)):
             raise Problem("invalid_request", f"headers: {reason}.")
@@ -117,19 +129,18 @@ class Calls:
             return await self._run_inline(prepared, wait)
         stored, created = await self._ledger.accept(prepared.record)
         if not created and not self._is_same(stored.value, prepared.record):
-            raise Problem("idempotency_conflict", "This Idempotency-Key was used for another request.")
+            raise key_conflict()
         return await self._await(stored, wait)
 
     async def get(self, caller: Caller, call_id: str, wait: float = 0) -> Call:
         stored = await self._ledger.wait(await self.find(caller, call_id), wait, lambda call: not call.is_open)
-        return self._seen(stored.value)
+        return self.seen(stored.value)
 
     async def cancel(self, caller: Caller, call_id: str) -> Call:
         stored = await self.find(caller, call_id)
         if stored.value.caller.owner != caller.owner and not caller.is_admin:
             raise Problem("forbidden", "Only its owner or an admin can cancel a call. An approver can deny it.")
-        stored, _ = await self._ledger.change(stored, lambda call: states.cancelled(call, self._ledger.clock()))
-        return self._seen(stored.value)
+        return self.seen((await self._ledger.cancel(stored)).value)
 
     async def find(self, caller: Caller, call_id: str) -> Stored[Record]:
         """Another user's call gets the answer of a missing one."""
@@ -182,9 +193,10 @@ class Calls:
             upstream.slots.release()
 
     async def _await(self, stored: Stored[Record], wait: float) -> Call:
-        return self._seen((await self._ledger.wait(stored, wait, lambda call: call.status != "running")).value)
+        return self.seen((await self._ledger.wait(stored, wait, lambda call: call.status != "running")).value)
 
-    def _seen(self, call: Record) -> Call:
+    def seen(self, call: Record) -> Call:
+        """The record as its caller gets it. A slow tool that has been quick again goes back to running inline."""
         if call.status == "completed" and call.attempts:
             last = call.attempts[-1]
             if (last.ended_at or 0) - last.started_at < MIN_INLINE_WAIT_SECONDS:
@@ -201,7 +213,7 @@ class Calls:
         )
         if named_it and self._has(call, request.arguments or {}, request.headers or {}):
             return stored
-        raise Problem("idempotency_conflict", "This Idempotency-Key was used for another request.")
+        raise key_conflict()
 
     def _is_same(self, stored: Record, offered: Record) -> bool:
         same_tool = (stored.server, stored.own_name) == (offered.server, offered.own_name)

@@ -39,6 +39,10 @@ class Tool:
     max_attempts: int
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
+    @property
+    def description(self) -> str:
+        return self.definition.get("description") or self.definition.get("title") or ""
+
     @cached_property
     def validator(self) -> jsonschema_rs.Validator:
         return compile_schema(self.definition["inputSchema"])
@@ -62,6 +66,8 @@ class Server:
     listing: Listing
     tools: Mapping[str, Tool]
     """By public name, in the order of the names, so that a server's own shuffling does not break prompt caches."""
+    derived: dict[str, Any]
+    """Search indexes, kept for as long as the tools stay as they are."""
 
     @property
     def status(self) -> Literal["ok", "stale", "unavailable"]:
@@ -79,8 +85,10 @@ def build_server(
         and (earlier.entry, earlier.listing.held) == (entry, listing.held)
         and {name: tool.definition for name, tool in earlier.tools.items()} == named
     ):
-        return Server(earlier.entry, listing, earlier.tools)  # With their compiled schemas and cached encodings.
-    return Server(entry, listing, {name: _tool(name, named[name], entry, listing, settings) for name in sorted(named)})
+        return Server(earlier.entry, listing, earlier.tools, earlier.derived)
+    return Server(
+        entry, listing, {name: _tool(name, named[name], entry, listing, settings) for name in sorted(named)}, {}
+    )
 
 
 def unmatched_rules(entry: Entry, listing: Listing) -> list[str]:

@@ -1,6 +1,6 @@
 """SalesCoach's client for the gateway, sync and async. Importing it loads nothing of the server."""
 
-from ..api import Call, CallError, Progress, ToolList
+from ..api import Call, CallError, Progress, ToolList, Turn
 from .clients import AsyncClient, Client, User
 from .errors import GatewayError, Refused, Unanswered
 
@@ -13,6 +13,7 @@ __all__ = [
     "Progress",
     "Refused",
     "ToolList",
+    "Turn",
     "Unanswered",
     "User",
 ]

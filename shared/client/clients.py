@@ -176,6 +176,9 @@ class Client(_Session):
     list_approvals = _blocking(Flows._list_approvals)
     approve = _blocking(Flows._approve)
     deny = _blocking(Flows._deny)
+    run_turn = _blocking(Flows._run_turn)
+    wait_for_turn = _blocking(Flows._wait_for_turn)
+    cancel_turn = _blocking(Flows._cancel_turn)
     request = _blocking(Flows._request)
 
 
@@ -221,4 +224,7 @@ class AsyncClient(_Session):
     list_approvals = _awaited(Flows._list_approvals)
     approve = _awaited(Flows._approve)
     deny = _awaited(Flows._deny)
+    run_turn = _awaited(Flows._run_turn)
+    wait_for_turn = _awaited(Flows._wait_for_turn)
+    cancel_turn = _awaited(Flows._cancel_turn)
     request = _awaited(Flows._request)

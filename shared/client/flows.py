@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -13,7 +13,7 @@ import httpx
 from pydantic import TypeAdapter
 
 from .. import jsontext
-from ..api import DEFAULT_WAIT_SECONDS, Call, CallList, Progress, ServerList, ServerStatus, ToolList
+from ..api import DEFAULT_WAIT_SECONDS, Call, CallList, Progress, ProviderName, ServerList, ServerStatus, ToolList, Turn
 from .errors import Refused, Unanswered
 
 _PROGRESS_POLL_SECONDS = 0.5
@@ -120,6 +120,50 @@ class Flows:
 
     def _deny(self, call_id: str, reason: str | None = None) -> Flow[Call]:
         return (yield from self._decide(call_id, False, reason))
+
+    def _run_turn(
+        self,
+        format: ProviderName,
+        tool_calls: Iterable[Any],
+        *,
+        durable: bool = False,
+        max_result_chars: int | None = None,
+        idempotency_key: str | None = None,
+        on_progress: Callable[[Turn], object] | None = None,
+    ) -> Flow[Turn]:
+        """Run the calls that a model made: its SDK's objects, or dicts.
+
+        Returns when `messages` is ready, or when all that is left is held for approval. `on_progress` gets each new
+        version of the turn.
+        """
+        key = idempotency_key or uuid.uuid4().hex
+        written = [each if isinstance(each, Mapping) else each.model_dump(mode="json") for each in tool_calls]
+        body = {"format": format, "tool_calls": written, "durable": durable, "max_result_chars": max_result_chars}
+        send = Send(
+            "POST", "turns", body | {"wait_seconds": 0 if on_progress else None}, headers={"Idempotency-Key": key}
+        )
+        turn = yield from self._typed(Turn, send)
+        return (yield from self._follow_turn(turn, ("running",), on_progress, key))
+
+    def _wait_for_turn(self, turn_id: str, *, on_progress: Callable[[Turn], object] | None = None) -> Flow[Turn]:
+        """The turn once it has its messages, however long its approvals take."""
+        turn = yield from self._typed(Turn, Send("GET", f"turns/{_part(turn_id)}"))
+        return (yield from self._follow_turn(turn, ("running", "awaiting_approval"), on_progress, None))
+
+    def _cancel_turn(self, turn_id: str) -> Flow[Turn]:
+        return (yield from self._typed(Turn, Send("DELETE", f"turns/{_part(turn_id)}")))
+
+    def _follow_turn(
+        self, turn: Turn, statuses: tuple[str, ...], on_progress: Callable[[Turn], object] | None, key: str | None
+    ) -> Flow[Turn]:
+        reported = None
+        while turn.status in statuses:
+            if on_progress and turn.version != reported:
+                on_progress(turn)
+                reported = turn.version
+            query = {"wait_seconds": DEFAULT_WAIT_SECONDS, "after": turn.version}
+            turn = yield from self._typed(Turn, Send("GET", f"turns/{turn.id}", query=query), started=key)
+        return turn
 
     def _decide(self, call_id: str, approved: bool, reason: str | None) -> Flow[Call]:
         send = Send("POST", f"calls/{_part(call_id)}/approval", {"approved": approved, "reason": reason})

@@ -62,6 +62,7 @@ class Route:
     """The type of the body, for each status that is not a refusal."""
     access: Literal["anyone", "user", "admin"]
     starts_calls: bool
+    headers: tuple[str, ...]
     body: type[Body] | None
     query: type[Query] | None
 
@@ -73,12 +74,15 @@ def route(
     *,
     access: Literal["anyone", "user", "admin"] = "user",
     starts_calls: bool = False,
+    headers: tuple[str, ...] = (),
 ) -> Callable[[Handler], Route]:
     """A handler takes the `Request`, and may take a `body` and a `query`, which are checked against their types."""
 
     def declare(handler: Handler) -> Route:
         types = get_type_hints(handler)
-        return Route(method, path, handler, answers, access, starts_calls, types.get("body"), types.get("query"))
+        return Route(
+            method, path, handler, answers, access, starts_calls, headers, types.get("body"), types.get("query")
+        )
 
     return declare
 

@@ -9,13 +9,15 @@ import azure.functions as func
 from aiohttp import web
 
 from ..api import MAX_REQUEST_BYTES
+from ..errors import Problem
 from .functions import Function
 
 type Fallback = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 async def not_found(request: web.BaseRequest) -> web.StreamResponse:
-    return web.Response(status=404)
+    problem = Problem("not_found", "No route has that method and path. /api/v1/openapi.json lists them.")
+    return web.json_response(problem.document(), status=404, content_type="application/problem+json")
 
 
 class HttpTriggers:

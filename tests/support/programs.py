@@ -25,7 +25,10 @@ NPM_PACKAGES = {
     "@vercel/cosmosdb-server": "1.0.1",
     "azurite": "3.35.0",
 }
+SEARCH_MODEL = "Xenova/all-MiniLM-L6-v2"
 QUIET = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_UPDATE_CHECK": "1",
     "DOTNET_CLI_TELEMETRY_OPTOUT": "1",
     "DO_NOT_TRACK": "1",
     "NO_UPDATE_NOTIFIER": "1",
@@ -132,7 +135,16 @@ def bicep():
     }
 
 
-PROGRAMS = [node_modules, mcp1_python, conda_programs]
+def search_model():
+    def install(folder):
+        for file in ("onnx/model.onnx", "tokenizer.json"):
+            fetch = "import sys, huggingface_hub as hub; hub.hf_hub_download(*sys.argv[1:3], local_dir=sys.argv[3])"
+            run(sys.executable, "-c", fetch, SEARCH_MODEL, file, folder)
+
+    return installed("model", SEARCH_MODEL, install)
+
+
+PROGRAMS = [node_modules, mcp1_python, conda_programs, search_model]
 
 
 def _prefetch(program):

@@ -1,15 +1,31 @@
 """What anyone may ask, with no token. Nothing private belongs here."""
 
-from ... import __version__
+from functools import cache
+
+from ... import __version__, jsontext
 from ...api import Health, ProtectedResource
 from ...auth.caller import USE_SCOPE
-from ..http import METADATA_PATH, Request, route
+from ..http import METADATA_PATH, Reply, Request, route
+from ..openapi import describe
 
 
 @route("GET", "api/health", {200: Health}, access="anyone")
 async def health(request: Request) -> Health:
     """Whether the app has loaded. It touches neither the store nor a server."""
     return Health("ok", __version__)
+
+
+@route("GET", "api/v1/openapi.json", {200: dict}, access="anyone")
+async def openapi_document(request: Request) -> Reply:
+    """This API, described."""
+    return Reply(_document())
+
+
+@cache
+def _document() -> bytes:
+    from . import ROUTES
+
+    return jsontext.dumps(describe(ROUTES))
 
 
 @route("GET", METADATA_PATH, {200: ProtectedResource}, access="anyone")

@@ -16,10 +16,14 @@ def _reply(call: Call) -> Reply:
     return progress_reply(call, call.is_open, f"/api/v1/calls/{call.id}")
 
 
-@route("POST", "api/v1/calls", _CALL, starts_calls=True)
+@route("POST", "api/v1/calls", _CALL, starts_calls=True, headers=("idempotency-key",))
 async def create_call(request: Request, body: CallRequest) -> Reply:
     """Call a tool. With an `Idempotency-Key`, the request is safe to send again."""
-    return _reply(await request.gateway.calls.submit(request.caller, body, request.headers.get("idempotency-key")))
+    gateway = request.gateway
+    call = await gateway.builtins.resolve(request.caller, body)
+    if isinstance(call, CallRequest):
+        call = await gateway.calls.submit(request.caller, call, request.headers.get("idempotency-key"))
+    return _reply(call)
 
 
 @route("GET", "api/v1/calls/{id}", _CALL, starts_calls=True)

@@ -25,7 +25,7 @@ async def get_entry(request: Request) -> Reply:
     return _entry(await request.gateway.editor.get(request.param("id")), 200)
 
 
-@route("PUT", _ONE, {200: EntryRequest, 201: EntryRequest}, access="admin")
+@route("PUT", _ONE, {200: EntryRequest, 201: EntryRequest}, access="admin", headers=("if-match", "if-none-match"))
 async def put_entry(request: Request, body: EntryRequest) -> Reply:
     """Add or replace an entry. `If-Match` and `If-None-Match: *` guard against a lost update."""
     conditions = request.headers.get("if-match"), request.headers.get("if-none-match")
@@ -34,7 +34,7 @@ async def put_entry(request: Request, body: EntryRequest) -> Reply:
     return _entry(document, 201 if is_new else 200)
 
 
-@route("DELETE", _ONE, {204: None}, access="admin")
+@route("DELETE", _ONE, {204: None}, access="admin", headers=("if-match",))
 async def delete_entry(request: Request) -> Reply:
     """Remove an entry. Its calls that are still waiting fail as `not_allowed`."""
     await request.gateway.editor.delete(request.param("id"), request.headers.get("if-match"))

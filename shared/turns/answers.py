@@ -1,0 +1,108 @@
+"""What a model is told of a call: its result as text and images, or what went wrong and what to do about it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from .. import jsontext
+from ..api import Call, CallError
+from ..catalog.names import BUILTIN_PREFIX
+from ..jsontext import Object
+
+READ_RESULT = f"{BUILTIN_PREFIX}read_result"
+
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_MAX_IMAGE_CHARACTERS = 5_000_000
+_MAX_IMAGES = 10
+_ADVICE = {
+    "unknown_tool": "Use one of the tools that you were given, or search for one.",
+    "ambiguous_tool": "Call it again by its full name.",
+    "invalid_request": "Call it again, with the arguments as one complete JSON object.",
+    "invalid_arguments": "Correct the arguments and call it again.",
+    "too_large": "Call it again with less.",
+    "result_too_large": "Ask for less, with a filter or a limit.",
+    "denied": "Do not try it again unless the user asks you to.",
+    "cancelled": "Do not try it again unless the user asks you to.",
+    "expired": "Ask the user whether it is still wanted.",
+    "not_allowed": "Tell the user that they do not have access to it.",
+    "upstream_unauthorized": "Tell the user that access to that system was refused; trying again will not help.",
+}
+_IF_IT_MAY_HAVE_RUN = (
+    "The tool may have run. If it changes anything, do not call it again: "
+    "check with a tool that only reads, or tell the user that the outcome is unknown."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    text: str
+    images: tuple[tuple[str, str], ...] = ()
+    """Media type, and base64."""
+    is_error: bool = False
+
+    def as_text(self) -> str:
+        return "\n".join([self.text, *(f"[An image ({kind}) that cannot be shown here.]" for kind, _ in self.images)])
+
+
+def answer_to(call: Call) -> Answer:
+    if call.error:
+        return Answer(explain_failure(call.error), is_error=True)
+    if call.result is None:
+        return Answer(explain_wait(call))
+    text, images = _contents(call.result)
+    if call.result.get("isError"):
+        return Answer(f"The tool reported an error: {text}", images, is_error=True)
+    return Answer(text, images)
+
+
+def explain_failure(error: CallError) -> str:
+    wait = f" Wait {error.retry_after:.0f} seconds first." if error.retry_after else ""
+    if error.may_have_run:
+        advice = f"{_IF_IT_MAY_HAVE_RUN} {_ADVICE.get(error.code, '')}".strip()
+    else:
+        advice = f"The tool did not run. {_ADVICE.get(error.code, 'You may try once more, or tell the user.')}{wait}"
+    return f"The call failed ({error.code}): {error.message.rstrip('.')}. {advice}"
+
+
+def explain_wait(call: Call) -> str:
+    state = "is still running"
+    if call.approval:
+        who = "the user" if call.approval.approver == "user" else f"someone with the role {call.approval.approver}"
+        state = f"has not run: it is waiting for {who} to approve it, which you cannot do. Tell the user"
+    return f'The call {state}. Do not make it again. For its result, call {READ_RESULT} with handle "{call.id}".'
+
+
+def _contents(result: Object) -> tuple[str, tuple[tuple[str, str], ...]]:
+    texts: list[str] = []
+    images: list[tuple[str, str]] = []
+    blocks = result.get("content")
+    for block in blocks if isinstance(blocks, list) else ():
+        match block:
+            case {"type": "text", "text": str(text)} | {"type": "resource", "resource": {"text": str(text)}}:
+                texts.append(text)
+            case {"type": "image", "mimeType": kind, "data": str(data)} if (
+                kind in _IMAGE_TYPES and len(data) <= _MAX_IMAGE_CHARACTERS and len(images) < _MAX_IMAGES
+            ):
+                images.append((kind, data))
+            case {"type": "image" | "audio" as what} | {"type": "resource" as what, "resource": {"blob": _}}:
+                texts.append(f"[Binary content ({what}) that cannot be shown here.]")
+            case _:
+                texts.append(jsontext.dumps(block).decode())
+    structured = result.get("structuredContent")
+    if structured is not None and not _is_repeated_in(texts, structured):
+        texts.append(jsontext.dumps(structured).decode())
+    # Half a character is legal in JSON, and refused by the model APIs.
+    text = "\n".join(texts).encode(errors="replace").decode()
+    return text if text.strip() else "The tool returned an image." if images else "The tool returned nothing.", tuple(
+        images
+    )
+
+
+def _is_repeated_in(texts: list[str], structured: Any) -> bool:
+    """Servers are asked to repeat it as text. The Python SDK wraps what is not an object in `result`."""
+    values = []
+    for text in texts:
+        values.append(text)
+        with suppress(ValueError):
+            values[-1] = jsontext.loads(text)
+    return any(structured in (each, {"result": each}) for each in (*values, *texts, values, texts) if texts)

@@ -1,0 +1,132 @@
+"""The gateway's own tools, by which a model reaches a large catalog and a large result. None of them can approve."""
+
+import secrets
+
+from .. import jsontext
+from ..api import DEFAULT_RESULT_CHARS, Call, CallRequest, validated
+from ..auth import Caller
+from ..catalog import Catalog
+from ..catalog.names import BUILTIN_PREFIX
+from ..catalog.schemas import check_arguments, compile_schema
+from ..catalog.search import Search
+from ..jsontext import Object
+from ..telemetry import audit
+from .answers import READ_RESULT
+from .results import Results
+
+SEARCH_TOOLS = f"{BUILTIN_PREFIX}search_tools"
+CALL_TOOL = f"{BUILTIN_PREFIX}call_tool"
+
+
+def _tool(name: str, description: str, required: str, /, **properties: Object) -> Object:
+    schema = {"type": "object", "properties": properties, "required": [required], "additionalProperties": False}
+    return {
+        "name": name,
+        "description": description,
+        "inputSchema": schema,
+        "annotations": {"readOnlyHint": name != CALL_TOOL},
+    }
+
+
+BUILTINS = {
+    tool["name"]: tool
+    for tool in (
+        _tool(
+            SEARCH_TOOLS,
+            f"Find tools that you were not given, by what they do. Call one that it finds through {CALL_TOOL}.",
+            "query",
+            query={"type": "string", "maxLength": 2000, "description": "What you want to do, in a few words."},
+            limit={"type": "integer", "minimum": 1, "maximum": 50, "description": "How many tools; 5 if left out."},
+        ),
+        _tool(
+            CALL_TOOL,
+            f"Call a tool that {SEARCH_TOOLS} found.",
+            "name",
+            name={"type": "string", "description": "The tool's name."},
+            arguments={
+                "type": "object",
+                "properties": {},
+                "additionalProperties": True,
+                "description": "As its schema asks.",
+            },
+        ),
+        _tool(
+            READ_RESULT,
+            "Read more of a result that was cut short, or get the result of a call that had not ended.",
+            "handle",
+            handle={"type": "string", "description": "The handle that you were given."},
+            offset={"type": "integer", "minimum": 0, "description": "The character to start at; 0 if left out."},
+            limit={"type": "integer", "minimum": 1, "description": "At most this many characters."},
+        ),
+    )
+}
+_VALIDATORS = {name: compile_schema(tool["inputSchema"]) for name, tool in BUILTINS.items()}
+
+
+class Builtins:
+    def __init__(self, catalog: Catalog, search: Search, results: Results) -> None:
+        self._catalog = catalog
+        self._search = search
+        self._results = results
+
+    async def resolve(
+        self, caller: Caller, request: CallRequest, page: int = DEFAULT_RESULT_CHARS
+    ) -> Call | CallRequest:
+        """A built-in's finished call; or the request for a server's tool, which then meets the usual rules."""
+        if request.tool not in BUILTINS:
+            return request
+        arguments = {name: value for name, value in (request.arguments or {}).items() if value is not None}
+        check_arguments(_VALIDATORS[request.tool], arguments)
+        if request.tool == CALL_TOOL:
+            inner = validated(
+                CallRequest, dict(request) | {"tool": arguments["name"], "arguments": arguments.get("arguments")}
+            )
+            return await self.resolve(caller, inner, page)
+        if request.tool == SEARCH_TOOLS:
+            result = await self._found(caller, arguments["query"], int(arguments.get("limit", 5)))
+        else:
+            offset, limit = int(arguments.get("offset", 0)), min(page, int(arguments.get("limit", page)))
+            answer = await self._results.read(caller, arguments["handle"], offset, limit, request.wait_seconds or 0)
+            images = [{"type": "image", "mimeType": kind, "data": data} for kind, data in answer.images]
+            result = {"content": [{"type": "text", "text": answer.text}, *images], "isError": answer.is_error}
+        call_id = secrets.token_hex(16)
+        audit(
+            "call",
+            **caller.facts(),
+            call=call_id,
+            server="gateway",
+            tool=request.tool,
+            effect="read",
+            outcome="completed",
+            attempts=1,
+        )
+        return Call(
+            id=call_id,
+            tool=request.tool,
+            server="gateway",
+            status="completed",
+            durable=False,
+            attempts=1,
+            duration_ms=0,
+            result=result,
+            error=None,
+        )
+
+    async def _found(self, caller: Caller, query: str, limit: int) -> Object:
+        tools = await self._search.rank(await self._catalog.view(caller), query, limit)
+        found = {
+            "tools": [
+                {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "effect": tool.effect,
+                    "inputSchema": tool.definition["inputSchema"],
+                }
+                for tool in tools
+            ]
+        }
+        return {
+            "content": [{"type": "text", "text": jsontext.dumps(found).decode()}],
+            "structuredContent": found,
+            "isError": False,
+        }

@@ -1,0 +1,98 @@
+"""Tools as a model is shown them, and the model's arguments as the tool takes them."""
+
+import re
+
+from .. import jsontext
+from ..api import Omitted, ToolsQuery
+from ..catalog import Tool
+from ..jsontext import Object
+from .builtins import BUILTINS
+from .providers import PROVIDERS, Provider
+from .repair import repair
+from .strict import Strict, make_strict, without_filler
+
+_ODD_CHARACTER = re.compile(r"[^A-Za-z0-9_.-]")
+
+
+def encode_tools(tools: list[Tool], query: ToolsQuery) -> tuple[list[bytes], list[Omitted]]:
+    """Each definition as JSON, and the tools for which there was no room."""
+    provider = None if query.format == "mcp" else PROVIDERS[query.format]
+    builtins = list(BUILTINS.values()) if provider and query.builtins else []
+    room, reason = query.limit or len(tools), "past the limit that was asked for"
+    if provider and provider.max_tools and provider.max_tools - len(builtins) < room:
+        room, reason = provider.max_tools - len(builtins), f"past the provider's limit of {provider.max_tools} tools"
+    omitted = [Omitted(tool.name, reason) for tool in tools[room:]]
+    if provider is None:
+        return [tool.derived(_as_mcp) for tool in tools[:room]], omitted
+    flags = _strictness(tools[:room], provider) if query.strict else [None] * len(tools[:room])
+    encoded = [tool.derived(_as_function, provider, strict) for tool, strict in zip(tools, flags, strict=False)]
+    unenforced = False if query.strict else None
+    for each in builtins:
+        encoded.append(
+            jsontext.dumps(provider.define(each["name"], each["description"], each["inputSchema"], unenforced))
+        )
+    return encoded, omitted
+
+
+def own_arguments(tool: Tool, arguments: Object) -> Object:
+    """Undo what the definition asked of the model: changed names, and nulls in place of leaving a field out."""
+    if renamed := tool.derived(_renamed):
+        original = {plain: name for name, plain in renamed.items()}
+        arguments = {original.get(name, name): value for name, value in arguments.items()}
+    kept: Object = without_filler(arguments, [tool.derived(_repaired)])
+    return kept
+
+
+def _as_mcp(tool: Tool) -> bytes:
+    added = {"name": tool.name, "server": tool.entry.id, "effect": tool.effect, "effect_source": tool.effect_source}
+    return jsontext.dumps(tool.definition | added)
+
+
+def _as_function(tool: Tool, provider: Provider, strict: bool | None) -> bytes:
+    enforced = tool.derived(_strict, provider) if strict else None
+    schema = enforced.schema if enforced else _schema(tool, provider)
+    return jsontext.dumps(provider.define(tool.name, tool.description, schema, strict))
+
+
+def _strictness(tools: list[Tool], provider: Provider) -> list[bool | None]:
+    """Where a request has a budget, the earlier tools get it."""
+    flags: list[bool | None] = []
+    left: tuple[int, ...] | None = provider.strict_budget
+    for tool in tools:
+        strict = tool.derived(_strict, provider)
+        if strict and left:
+            after = (left[0] - 1, left[1] - strict.optional, left[2] - strict.unions)
+            strict, left = (strict, after) if min(after) >= 0 else (None, left)
+        flags.append(strict is not None)
+    return flags
+
+
+def _repaired(tool: Tool) -> Object:
+    return repair(tool.definition["inputSchema"])
+
+
+def _schema(tool: Tool, provider: Provider) -> Object:
+    schema = tool.derived(_repaired)
+    if provider.has_plain_keys and (renamed := tool.derived(_renamed)):
+        properties = {renamed.get(name, name): each for name, each in schema["properties"].items()}
+        return schema | {
+            "properties": properties,
+            "required": [renamed.get(name, name) for name in schema.get("required", ())],
+        }
+    return schema
+
+
+def _strict(tool: Tool, provider: Provider) -> Strict | None:
+    schema = _schema(tool, provider)
+    if not schema["properties"] and not {"properties", "additionalProperties"} & tool.definition["inputSchema"].keys():
+        return None  # It may take nothing, or anything.
+    return make_strict(schema, all_required=provider.strict_requires_all, nulls_matter=tool.effect != "read")
+
+
+def _renamed(tool: Tool) -> dict[str, str]:
+    """Plain names for parameters such as OData's `$filter`."""
+    return {
+        name: f"{_ODD_CHARACTER.sub('_', name)[:57]}_{jsontext.digest(name)[:6]}"
+        for name in tool.derived(_repaired)["properties"]
+        if _ODD_CHARACTER.search(name) or not 0 < len(name) <= 64
+    }

@@ -1,0 +1,54 @@
+"""The record of a turn. It says which calls belong to it; a durable call's own record says how that is doing."""
+
+from dataclasses import dataclass
+
+from ..api import Call, CallError, ProviderName
+from ..calls.record import Record
+
+TURNS = "turns/"
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    tool_call_id: str
+    call_id: str
+    tool: str
+    ended: Call | None = None
+    """A call that has no record: it was refused, built in, or answered inline."""
+    pending: Record | None = None
+    """A call that may not have been started. Whoever finds it overdue starts it; its id makes that safe."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TurnRecord:
+    id: str
+    owner: str
+    request: str
+    """A digest, to tell a resend from another request with the same key."""
+    format: ProviderName
+    max_result_chars: int
+    slots: tuple[Slot, ...]
+    due_at: float
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the turn itself needs looking after."""
+        return any(slot.pending for slot in self.slots)
+
+
+def labels_of(turn: TurnRecord) -> dict[str, str]:
+    return {"status": "running" if turn.is_open else "completed"}
+
+
+def failed_call(call_id: str, tool: str, error: CallError) -> Call:
+    return Call(
+        id=call_id,
+        tool=tool,
+        server=None,
+        status="failed",
+        durable=False,
+        attempts=0,
+        duration_ms=0,
+        result=None,
+        error=error,
+    )

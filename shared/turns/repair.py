@@ -1,0 +1,136 @@
+"""A tool's schema, made into one that every model API takes. Arguments are still checked against the original.
+
+The result is JSON Schema 2020-12 with no `$ref`. Its root is a plain object, every object has `properties`, and every
+array has `items`.
+"""
+
+from typing import Any
+from urllib.parse import unquote
+
+from ..jsontext import Object
+
+COMBINERS = ("anyOf", "oneOf", "allOf")
+
+_MAX_NODES = 2000  # References can describe a schema that is exponentially large.
+_MAX_DEPTH = 24
+_ONE = ("items", "additionalProperties", "propertyNames", "contains")
+_MAPS = ("properties", "patternProperties")
+_KEPT: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("title", "description", "format", "pattern"), str),
+    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"), (int, float)),
+    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"), int),
+    **dict.fromkeys(("enum", "required", "examples"), list),
+    **dict.fromkeys(("const", "default"), object),
+    "type": (str, list),
+    "uniqueItems": bool,
+}
+_AT_ROOT = ("title", "description", "properties", "required", "additionalProperties", "patternProperties")
+
+
+def repair(schema: Object) -> Object:
+    root = _flattened(_Inliner(schema).copy(schema, ("#",), 0))
+    return {"type": "object", "properties": {}} | {key: root[key] for key in _AT_ROOT if key in root}
+
+
+def types_of(schema: Object) -> list[str]:
+    declared = schema.get("type", [])
+    return [declared] if isinstance(declared, str) else list(declared)
+
+
+class _Inliner:
+    def __init__(self, root: Object) -> None:
+        self._root = root
+        self._room = _MAX_NODES
+
+    def copy(self, node: Any, entered: tuple[str, ...], depth: int) -> Object:
+        if not isinstance(node, dict):
+            return {}
+        self._room -= 1
+        schema = {key: value for key, value in node.items() if _is_kept(key, value)}
+        if self._room < 0 or depth > _MAX_DEPTH:
+            return _completed({key: schema[key] for key in ("type", "description") if key in schema})
+
+        def below(child: Any) -> Object:
+            return self.copy(child, entered, depth + 1)
+
+        for key in _MAPS:
+            if isinstance(node.get(key), dict):
+                schema[key] = {name: below(child) for name, child in node[key].items() if child is not False}
+        for key in _ONE:
+            if isinstance(node.get(key), dict):
+                schema[key] = below(node[key])
+        if isinstance(node.get("additionalProperties"), bool):
+            schema["additionalProperties"] = node["additionalProperties"]
+        for key in COMBINERS:
+            if isinstance(node.get(key), list) and (
+                branches := [below(each) for each in node[key] if each is not False]
+            ):
+                schema[key] = branches
+        if isinstance(positions := node.get("prefixItems", node.get("items")), list) and positions:
+            schema |= {"prefixItems": list(map(below, positions)), "items": {}}
+        if isinstance(node.get("$ref"), str):
+            schema = _both(self._referred(node["$ref"], entered, depth), schema)
+        for branch in schema.pop("allOf", ()):
+            schema = _both(branch, schema)
+        return _completed(schema)
+
+    def _referred(self, reference: str, entered: tuple[str, ...], depth: int) -> Object:
+        target: Any = self._root if reference == "#" or reference.startswith("#/") else None
+        for part in unquote(reference).split("/")[1:]:
+            children = (
+                dict(enumerate(target)) if isinstance(target, list) else target if isinstance(target, dict) else {}
+            )
+            name = part.replace("~1", "/").replace("~0", "~")
+            target = next((child for key, child in children.items() if str(key) == name), None)
+        if reference in entered and isinstance(target, dict):
+            return self.copy({"type": target.get("type"), "description": "Nested, of the same shape."}, entered, depth)
+        return self.copy(target, (*entered, reference), depth + 1)
+
+
+def _is_kept(key: str, value: Any) -> bool:
+    kind = _KEPT.get(key)
+    # In draft 4, exclusiveMinimum was a flag.
+    return kind is not None and isinstance(value, kind) and (kind in (bool, object) or not isinstance(value, bool))
+
+
+def _completed(schema: Object) -> Object:
+    if "type" not in schema and ("properties" in schema or "items" in schema):
+        schema["type"] = "object" if "properties" in schema else "array"
+    if "object" in types_of(schema):
+        schema.setdefault("properties", {})
+    if "array" in types_of(schema):
+        schema.setdefault("items", {})
+    return schema
+
+
+def _both(first: Object, second: Object) -> Object:
+    """Roughly what satisfies the two. Where they differ, the second speaks."""
+    merged = first | second
+    if "properties" in first and "properties" in second:
+        ours, theirs = first["properties"], second["properties"]
+        merged["properties"] = {name: _both(ours.get(name, {}), theirs.get(name, {})) for name in ours | theirs}
+    if "items" in first and "items" in second:
+        merged["items"] = _both(first["items"], second["items"])
+    if "required" in first and "required" in second:
+        merged["required"] = list(dict.fromkeys(first["required"] + second["required"]))
+    return merged
+
+
+def _flattened(root: Object) -> Object:
+    """No provider takes alternatives at the root, so they become one object with the properties of all."""
+    for key in ("anyOf", "oneOf"):
+        branches = [_flattened(each) for each in root.get(key, ()) if "object" in types_of(each) or "type" not in each]
+        if not branches:
+            continue
+        properties = {}
+        for name in dict.fromkeys(name for branch in branches for name in branch.get("properties", ())):
+            shapes = [branch["properties"][name] for branch in branches if name in branch.get("properties", ())]
+            distinct = [shape for index, shape in enumerate(shapes) if shape not in shapes[:index]]
+            properties[name] = distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
+        needs = [branch.get("required", []) for branch in branches]
+        always = [name for name in needs[0] if all(name in each for each in needs)]
+        root = _both({"properties": properties, **({"required": always} if always else {})}, root)
+        if any(each != needs[0] for each in needs):
+            choices = "; or ".join(", ".join(each) or "nothing more" for each in needs)
+            root["description"] = f"{root.get('description', '')} Give {choices}.".strip()
+    return root
