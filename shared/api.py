@@ -87,6 +87,8 @@ class CallError:
     message: str
     may_have_run: bool
     retry_after: float | None = None
+    required_capabilities: dict[str, Any] | None = None
+    """What the tool needs of an MCP client, and the gateway does not relay."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """The app's settings, checked once at start. docs/settings.md describes each."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from . import jsontext
 from .errors import SettingsError, explain
 
 MAX_TIMEOUT_SECONDS = 1500  # host.json's functionTimeout must stay well above this.
@@ -20,7 +20,7 @@ VARIABLE_PREFIX = "MCP_VAR_"
 def split(value: Any) -> Any:
     """A list that may be written as text, with commas or semicolons."""
     if isinstance(value, str):
-        value = json.loads(value) if value.lstrip().startswith("[") else re.split("[,;]", value)
+        value = jsontext.loads(value) if value.lstrip().startswith("[") else re.split("[,;]", value)
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return [item.strip() for item in value if item.strip()]
     return value
@@ -86,6 +86,7 @@ class Settings(BaseModel):
     lease_seconds: Positive = Field(15, alias="GATEWAY_LEASE_SECONDS")
     user_calls_per_minute: int = Field(600, ge=0, alias="GATEWAY_USER_CALLS_PER_MINUTE")
 
+    website_host: str | None = Field(None, alias="WEBSITE_HOSTNAME")
     client_id: str | None = Field(None, alias="AZURE_CLIENT_ID")
     storage_connection: str | None = Field(None, alias="AzureWebJobsStorage", repr=False)
     storage_account: str | None = Field(None, alias="AzureWebJobsStorage__accountName")
@@ -138,6 +139,8 @@ def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
             continue
         if value.startswith("@Microsoft.KeyVault("):
             raise SettingsError(f"{key}: its Key Vault reference was not resolved; check the secret and the identity")
+        if name not in names and not value.isprintable():
+            raise SettingsError(f"{key}: its value has a control code")
         if name in names:
             values[names[name]] = value
         else:

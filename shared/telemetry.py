@@ -2,6 +2,7 @@
 
 import json
 import logging
+import traceback
 from typing import Any
 
 log = logging.getLogger("tool_gateway")
@@ -16,6 +17,11 @@ def audit(event: str, **facts: Any) -> None:
     # `handle` skips the search for the caller's source line, which is most of what a log record costs.
     line = _encode({"event": event, **facts})
     audit_log.handle(audit_log.makeRecord(audit_log.name, logging.INFO, "", 0, line, (), None))
+
+
+def log_unexpected(error: Exception) -> None:
+    """Its type and where it arose. Its own text is left out, since that may quote an argument."""
+    log.error("Unexpected %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
 
 
 def one_line(text: str, limit: int = 500) -> str:

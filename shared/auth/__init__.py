@@ -5,7 +5,7 @@ from typing import Protocol
 
 from ..settings import Settings
 from .caller import ADMIN_ROLE, Caller
-from .local import TrustedHeaders
+from .trusted import TrustedHeaders
 
 __all__ = ["ADMIN_ROLE", "Authenticator", "Caller", "authenticator_for"]
 

@@ -67,7 +67,10 @@ class Calls:
         self._rate = RateLimit(settings.user_calls_per_minute)
         self._slow: set[tuple[str, str]] = set()
 
-    async def submit(self, caller: Caller, request: CallRequest, key: str | None = None) -> Call:
+    async def submit(
+        self, caller: Caller, request: CallRequest, key: str | None = None, *, durable_wait: float | None = None
+    ) -> Call:
+        """`durable_wait` is for a caller that can follow a durable call, and so need not wait as long for one."""
         wait = DEFAULT_WAIT_SECONDS if request.wait_seconds is None else request.wait_seconds
         call_id = keyed_id("call", caller, key) if key else None
         try:
@@ -78,7 +81,7 @@ class Calls:
             if call_id and (earlier := await self._earlier(call_id, request)):
                 return await self._await(earlier, wait)
             raise
-        return await self.run(prepared, wait)
+        return await self.run(prepared, wait if prepared.inline or durable_wait is None else durable_wait)
 
     async def prepare(
         self,
@@ -144,12 +147,20 @@ class Calls:
 
     async def find(self, caller: Caller, call_id: str) -> Stored[Record]:
         """Another user's call gets the answer of a missing one."""
-        stored = await self._ledger.read(call_id) if ID.fullmatch(call_id) else None
+        stored = await self._read(call_id)
         if stored and (
             stored.value.caller.owner == caller.owner or caller.is_admin or may_decide(caller, stored.value)
         ):
             return stored
         raise Problem("unknown_call", "There is no such call. Only durable calls are kept, and only for a time.")
+
+    async def find_own(self, caller: Caller, call_id: str) -> Stored[Record] | None:
+        """For what a model can reach, where being an admin or an approver counts for nothing."""
+        stored = await self._read(call_id)
+        return stored if stored and stored.value.caller.owner == caller.owner else None
+
+    async def _read(self, call_id: str) -> Stored[Record] | None:
+        return await self._ledger.read(call_id) if ID.fullmatch(call_id) else None
 
     async def _run_inline(self, prepared: Prepared, wait: float) -> Call:
         call, ledger = prepared.record, self._ledger

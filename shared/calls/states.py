@@ -128,7 +128,7 @@ def _after_fault(call: Record, attempts: tuple[AttemptEntry, ...], fault: Fault,
         fault, repeatable=call.repeatable, attempts_left=call.max_attempts - made, attempt=made, may_resend=False
     )
     if isinstance(step, Fail):
-        error = CallError(step.code, fault.message, ran, fault.retry_after)
+        error = CallError(step.code, fault.message, ran, fault.retry_after, fault.required_capabilities)
         return _final(call, "failed", now, attempts=attempts, error=error)
     ready_at = now + step.after
     return replace(

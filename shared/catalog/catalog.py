@@ -5,6 +5,7 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import takewhile
 
 from ..api import Omitted, ServerStatus, Unavailable
 from ..auth import Caller
@@ -69,15 +70,19 @@ class Catalog:
         if not entries and index.snapshot.source_error:
             rejected.append(Rejected("registry", index.snapshot.source_error))
         visible = [entry for entry in entries.values() if not server_denial(caller, entry)]
+        wanted = None if servers is None else list(dict.fromkeys(map(slug, servers)))
         varying = [entry for entry in visible if _may_vary(entry)]
+        if wanted is not None:  # Only a server with the same prefix can have a claim on their names.
+            prefixes = {self._prefix(entries[server]) for server in wanted if server in entries}
+            varying = [entry for entry in varying if self._prefix(entry) in prefixes]
         found: Mapping[str, Server] = index.servers
         if varying:
             owners = ChainMap({}, index.owners)
             personal = await asyncio.gather(*(self._personal_listing(entry, caller) for entry in varying))
             found = {**found, **{each.entry.id: each.named(owners, self._settings) for each in personal if each}}
-        if servers is None:
+        if wanted is None:
             return View(caller, [found[entry.id] for entry in visible], rejected)
-        wanted, allowed = list(dict.fromkeys(map(slug, servers))), {entry.id for entry in visible}
+        allowed = {entry.id for entry in visible}
         chosen = [found[server] for server in wanted if server in allowed]
         return View(caller, chosen, [each for each in rejected if each.id in wanted])
 
@@ -87,15 +92,24 @@ class Catalog:
         tool = index.tools.get(name)
         if tool and server in (None, tool.entry.id) and not _may_vary(tool.entry) and not denial(caller, tool):
             return tool
+        holder = index.owners.get(name, ("", ""))[0]
+        if not server and (
+            likely := [each.id for each in index.registry.entries.values() if self._has_prefix(each, name)]
+        ):
+            # So that a call does not wait for the listing of a per-user server that it is not for.
+            for each in (await self.view(caller, likely)).servers:
+                if (tool := each.tools.get(name)) and not denial(caller, tool):
+                    return tool
         view = await self.view(caller, [server] if server else None)
         tools = view.tools()
         matches = [tool for tool in tools if tool.name == name]
-        holder = index.owners.get(name, ("", ""))[0]
         # A name whose own server is down, or has dropped the tool, does not pass to another server's tool.
         if not matches and (
-            server or not any(each.entry.id == holder and not each.tools.get(name) for each in view.servers)
+            server or not any(each.entry.id == holder and name not in each.tools for each in view.servers)
         ):
             matches = [tool for tool in tools if tool.own_name == name]
+        if len(matches) == 1 and (rival := self._silent_rival(view, matches[0])):
+            raise self._absence(view, name, rival)
         if len(matches) == 1:
             return matches[0]
         if matches:
@@ -131,13 +145,26 @@ class Catalog:
             return PersonalListing(entry, Listing(error=str(error)))
         return await self._personal.of(entry, sender) if entry.per_user_tools or sender.has_own_credentials else None
 
-    def _absence(self, view: View, name: str, server_id: str) -> Problem:
-        def is_meant(entry: Entry) -> bool:
-            prefix = prefix_of(entry, bare=self._settings.tool_names == "bare") or entry.id
-            return entry.id == server_id or name.startswith(f"{prefix}__")
+    def _prefix(self, entry: Entry) -> str:
+        return prefix_of(entry, bare=self._settings.tool_names == "bare")
 
+    def _has_prefix(self, entry: Entry, name: str) -> bool:
+        return name.startswith(f"{self._prefix(entry) or entry.id}__")
+
+    def _silent_rival(self, view: View, tool: Tool) -> str | None:
+        """Per-user names are not stored. So while an earlier per-user server is down, a write's name may be its."""
+        if tool.effect != "read" and _may_vary(tool.entry):
+            for server in takewhile(lambda server: server.entry.id != tool.entry.id, view.servers):
+                is_down = server.status == "unavailable" and server.listing.checked_at
+                if is_down and _may_vary(server.entry) and self._prefix(server.entry) == self._prefix(tool.entry):
+                    return server.entry.id
+        return None
+
+    def _absence(self, view: View, name: str, server_id: str) -> Problem:
         for server in view.servers:
-            if server.status == "unavailable" and is_meant(server.entry):
+            if server.status == "unavailable" and (
+                server.entry.id == server_id or self._has_prefix(server.entry, name)
+            ):
                 return Problem("unavailable", f"{server.entry.name} is unavailable: {server.listing.error}.")
         if not view.servers and view.rejected and view.rejected[-1].name == "registry":
             return Problem("unavailable", f"The registry is unavailable: {view.rejected[-1].reason}.")

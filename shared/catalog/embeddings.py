@@ -39,7 +39,9 @@ class Model:
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()
-        self._session = onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # Its spinning threads would take the cores that serve calls.
+        self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
         self._inputs = {each.name for each in self._session.get_inputs()}
         self._tokenizer = Tokenizer.from_file(vocabulary).compile()
 

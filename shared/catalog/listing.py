@@ -8,7 +8,7 @@ from typing import Any
 from ..api import Omitted
 from ..jsontext import Object
 from ..registry import Entry
-from ..telemetry import one_line
+from ..telemetry import log_unexpected, one_line
 from ..upstream import Fault, Sender, Upstreams
 from .schemas import definition_fault
 
@@ -39,11 +39,14 @@ async def list_server(upstreams: Upstreams, entry: Entry, sender: Sender, previo
     try:
         async with asyncio.timeout(seconds):
             offered = await upstreams.of(entry).connection.list_tools(sender)
+        tools, omitted = _sift(offered, previous.tools)
     except Fault as fault:
         return previous.failed(fault.message, time.time())
     except TimeoutError:
         return previous.failed(f"no answer in {seconds:.0f} s", time.time())
-    tools, omitted = _sift(offered, previous.tools)
+    except Exception as error:  # noqa: BLE001 - whatever one server provokes, the others must still be listed
+        log_unexpected(error)
+        return previous.failed(f"the gateway failed on its answer, with {type(error).__name__}", time.time())
     return Listing(tools, omitted, listed_at=time.time(), checked_at=time.time())
 
 

@@ -1,5 +1,7 @@
 """Servers whose tools depend on who asks. They are listed as the user, and kept in this process alone."""
 
+import asyncio
+import math
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -12,10 +14,12 @@ from ..singleflight import SingleFlight
 from ..upstream import Sender, Upstreams
 from . import names
 from .listing import Listing, list_server
-from .refresh import REQUEST_PATIENCE, REVALIDATE_SECONDS
+from .refresh import REQUEST_PATIENCE
 from .tools import Server, build_server
 
 MAX_CACHED_TOOLS = 50_000
+_RETRY_SECONDS = 15
+_FAILING_PATIENCE = 0.1
 
 
 @dataclass(slots=True)
@@ -44,13 +48,15 @@ class PersonalListings:
     async def of(self, entry: Entry, sender: Sender) -> PersonalListing:
         key = (entry.id, entry.url, sender.key)
         cached = self._cache.get(key)
-        if cached and cached.entry == entry:
-            lifetime = self._settings.refresh_seconds
-            if cached.listing.error:
-                lifetime = min(lifetime, 3 * REVALIDATE_SECONDS)
-            if time.time() - cached.listing.checked_at < lifetime:
-                return cached
-        return await self._flights.join((key, id(entry)), lambda: self._list(key, entry, sender, cached))
+        if not (cached and cached.entry == entry):
+            return await self._flights.join((key, id(entry)), lambda: self._list(key, entry, sender, cached))
+        lifetime = min(self._settings.refresh_seconds, _RETRY_SECONDS if cached.listing.error else math.inf)
+        if time.time() - cached.listing.checked_at < lifetime:
+            return cached
+        renewal = self._flights.join((key, id(entry)), lambda: self._list(key, entry, sender, cached))
+        # A server that was failing gets only a moment: if it still hangs, its listing goes on without this request.
+        await asyncio.wait([renewal], timeout=_FAILING_PATIENCE if cached.listing.error else None)
+        return renewal.result() if renewal.done() else cached
 
     async def _list(self, key: Hashable, entry: Entry, sender: Sender, old: PersonalListing | None) -> PersonalListing:
         previous = old.listing if old else Listing()

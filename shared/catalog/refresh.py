@@ -9,7 +9,7 @@ from ..registry import Entry, RegistryError
 from ..registry.sources import Source, choose_sources
 from ..settings import Settings
 from ..singleflight import SingleFlight
-from ..store import Conflict, Documents, Sealer, SealError, Store, Stored, StoreError
+from ..store import Conflict, Documents, Sealer, SealError, Store, Stored, StoreError, Unreadable
 from ..telemetry import audit, log, one_line
 from ..upstream import Upstreams, sender_for
 from .listing import NOT_LISTED, Listing, list_server
@@ -39,7 +39,7 @@ class Snapshots:
         self._stored: Stored[Snapshot] | None = None
         self._index = Index(Snapshot(), settings, sealer, None)
         self._trusted_until = 0.0
-        self._store_is_up = True
+        self._store_is_up = False  # Until it has answered.
         self._flights: SingleFlight[None] = SingleFlight()
         self._reported: set[str] = set()
 
@@ -57,10 +57,14 @@ class Snapshots:
         return self._index
 
     async def revalidate(self) -> None:
-        known, self._store_is_up = self._stored, False
+        known = self._stored
         try:
             stored = await self._documents.read(_NAME, known)
+        except Unreadable as error:
+            log.warning("The snapshot must be made again: %s", error)
+            stored = Stored(replace(self._index.snapshot, refreshed_at=0), error.etag, ())
         except StoreError as error:
+            self._store_is_up = False
             log.warning("The snapshot could not be read, so the copy in memory stays: %s", error)
             return
         self._store_is_up = True
@@ -162,6 +166,8 @@ class Snapshots:
         return Index(snapshot, self._settings, self._sealer, index)
 
     async def _publish(self, index: Index, over: Stored[Snapshot] | None) -> Stored[Snapshot] | None:
+        if self._stored is not over:
+            raise Conflict
         index.snapshot = replace(index.snapshot, owners=index.owners)
         if self._store_is_up:
             try:

@@ -1,8 +1,7 @@
 """From an HTTP trigger to a route's handler, and back: who is calling, what they sent, and how a refusal looks."""
 
-import traceback
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_type_hints
 from urllib.parse import quote, urlsplit
 
@@ -15,8 +14,8 @@ from ..auth.caller import request_id_of
 from ..errors import Problem
 from ..gateway import Gateway
 from ..registry import RegistryError
-from ..store import StoreError
-from ..telemetry import audit, log
+from ..store import StoreError, WriteInDoubt
+from ..telemetry import audit, log_unexpected
 from .durable import DurableEngine, durable_binding
 
 type Handler = Callable[..., Awaitable[Any]]
@@ -118,9 +117,7 @@ async def serve(gateway: Gateway, route: Route, http: func.HttpRequest) -> func.
         answer = await route.handler(request, **_inputs(route, request))
         reply = answer if isinstance(answer, Reply) else Reply(answer)
     except Exception as error:  # noqa: BLE001
-        problem = as_problem(error)
-        facts = {**request.caller.facts(), "request_id": request_id}
-        audit("refusal", **facts, route=route.handler.__name__, outcome=problem.code, **problem.facts)
+        problem = audit_refusal(replace(request.caller, request_id=request_id), route.handler.__name__, error)
         reply = _refusal(problem, request)
     return func.HttpResponse(
         reply.body if isinstance(reply.body, bytes) else jsontext.dumps(reply.body),
@@ -129,15 +126,24 @@ async def serve(gateway: Gateway, route: Route, http: func.HttpRequest) -> func.
     )
 
 
-def as_problem(error: Exception) -> Problem:
+def audit_refusal(caller: Caller, route: str, error: Exception) -> Problem:
+    problem = _as_problem(error)
+    audit("refusal", **caller.facts(), route=route, outcome=problem.code, **problem.facts)
+    return problem
+
+
+def _as_problem(error: Exception) -> Problem:
     if isinstance(error, Problem):
         return error
     if isinstance(error, RegistryError):
         return Problem("unavailable", f"The registry cannot be read: {error}.", retry_after=5)
+    if isinstance(error, WriteInDoubt):
+        return Problem(
+            "acceptance_unknown", "The store's answer was lost, so this may have taken effect. Send it again."
+        )
     if isinstance(error, StoreError):
         return Problem("unavailable", f"The gateway's store is not answering: {error}.", retry_after=5)
-    # The exception's own text is left out, since it may quote an argument.
-    log.error("Unexpected %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    log_unexpected(error)
     return Problem("internal_error", "The gateway failed. Resend only with an Idempotency-Key.")
 
 

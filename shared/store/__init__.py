@@ -1,7 +1,7 @@
 """State that every instance shares: Blob Storage, or a folder."""
 
 from ..settings import Settings
-from .documents import Documents, Stored
+from .documents import Documents, Stored, Unreadable
 from .interface import ANY, Conflict, Item, Listed, Store, StoreError, WriteInDoubt
 from .sealing import Sealer, SealError
 
@@ -16,6 +16,7 @@ __all__ = [
     "Store",
     "StoreError",
     "Stored",
+    "Unreadable",
     "WriteInDoubt",
     "open_store",
 ]

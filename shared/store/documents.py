@@ -19,6 +19,12 @@ _MAX_FAILURES = 3
 _PATIENCE_SECONDS = 5
 
 
+class Unreadable(StoreError):
+    def __init__(self, message: str, etag: str) -> None:
+        super().__init__(message)
+        self.etag = etag
+
+
 @dataclass(frozen=True, slots=True)
 class Stored[T]:
     value: T
@@ -94,7 +100,7 @@ class Documents[T]:
         try:
             document = jsontext.loads(data)
             if document["format"] > FORMAT:
-                raise StoreError(f"{self._folder}{name} was written by a later release (format {document['format']})")
+                raise Unreadable(f"{self._folder}{name} is of a later release's format, {document['format']}", etag)
             return Stored(self._adapter.validate_python(document["value"]), etag, tuple(document["writers"]))
         except (ValueError, KeyError, TypeError):
-            raise StoreError(f"{self._folder}{name} is damaged") from None
+            raise Unreadable(f"{self._folder}{name} is damaged", etag) from None

@@ -52,7 +52,10 @@ def problem_as_error(problem: Problem | StoreError) -> CallError:
     if isinstance(problem, StoreError):
         return CallError("unavailable", str(problem), may_have_run=False)
     return CallError(
-        problem.code, problem.detail, problem.code == "acceptance_unknown", problem.members.get("retry_after")
+        problem.code,
+        problem.detail,
+        problem.code in ("acceptance_unknown", "internal_error"),
+        problem.members.get("retry_after"),
     )
 
 

@@ -43,17 +43,15 @@ class Results:
 
     async def read(self, caller: Caller, handle: str, offset: int, limit: int, wait: float) -> Answer:
         """For its owner alone. It waits for a call that is still running."""
-        if ID.fullmatch(handle):
-            stored = await self._ledger.read(handle)
-            if stored and stored.value.caller.owner == caller.owner:
-                stored = await self._ledger.wait(stored, wait, lambda call: call.status != "running")
-                answer = answer_to(self._calls.seen(stored.value))
-                return replace(
-                    answer, text=_page(answer.text, handle, offset, limit), images=() if offset else answer.images
-                )
-            kept = await self._documents.read(handle)
-            if kept and kept.value.owner == caller.owner:
-                return Answer(_page(kept.value.text, handle, offset, limit))
+        if stored := await self._calls.find_own(caller, handle):
+            stored = await self._ledger.wait(stored, wait, lambda call: call.status != "running")
+            answer = answer_to(self._calls.seen(stored.value))
+            return replace(
+                answer, text=_page(answer.text, handle, offset, limit), images=() if offset else answer.images
+            )
+        kept = await self._documents.read(handle) if ID.fullmatch(handle) else None
+        if kept and kept.value.owner == caller.owner:
+            return Answer(_page(kept.value.text, handle, offset, limit))
         raise Problem("unknown_call", "No result has that handle; it may have been removed.")
 
 

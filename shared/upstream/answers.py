@@ -16,12 +16,9 @@ from .faults import Fault, Kind
 
 MAX_DEPTH = 128
 
+# Not "invalid params" and its kin: a tool's own code can raise those, after it has written.
 _REFUSED_BEFORE_RUNNING = {
-    protocol.PARSE_ERROR,
-    protocol.INVALID_REQUEST,
     protocol.METHOD_NOT_FOUND,
-    protocol.INVALID_PARAMS,
-    protocol.MISSING_REQUIRED_CLIENT_CAPABILITY,
     protocol.UNSUPPORTED_PROTOCOL_VERSION,
 }
 
@@ -52,13 +49,16 @@ def answers(message: Object, request_id: int) -> bool:
     return "method" not in message and (given == request_id or (given is None and "error" in message))
 
 
-def result_of(message: Object) -> Object:
+def result_of(message: Object, *, streamed: bool) -> Object:
+    """A server that has begun a stream has taken the request, whatever error it ends with."""
     if message.get("error") is not None:
         code, text = _error_in(message)
-        if code == protocol.HEADER_MISMATCH:
+        if code == protocol.HEADER_MISMATCH and not streamed:
             raise Fault(Kind.SCHEMA_CHANGED, text, rpc_code=code)
+        if code == protocol.MISSING_REQUIRED_CLIENT_CAPABILITY:
+            raise _lacking(message, may_have_run=streamed)
         said = f"the server answered with error {code}: {text}"
-        raise Fault(Kind.REFUSED, said, may_have_run=code not in _REFUSED_BEFORE_RUNNING, rpc_code=code)
+        raise Fault(Kind.REFUSED, said, may_have_run=streamed or code not in _REFUSED_BEFORE_RUNNING, rpc_code=code)
     result = message.get("result")
     if not isinstance(result, dict):
         raise unreadable("the answer has neither a result object nor an error")
@@ -72,6 +72,8 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes, *, in_session:
     if status < 400:
         why = ", a redirect, perhaps to a sign-in page" if status >= 300 else " with no result"
         return unreadable(f"the server answered HTTP {status}{why}")
+    if status == 400 and code == protocol.MISSING_REQUIRED_CLIENT_CAPABILITY:
+        return _lacking(jsontext.loads(body.decode(errors="replace")), may_have_run=False)
     if status >= 500 or status == 408:
         kind = Kind.SERVER_ERROR
     elif in_session and (status == 404 or (status == 400 and re.search("session", text, re.IGNORECASE))):
@@ -92,6 +94,15 @@ def retry_after(header: str | None, now: float) -> float | None:
         with suppress(ValueError, OverflowError):
             return max(0, round(parsedate_to_datetime(header).timestamp() - now, 3))
     return None
+
+
+def _lacking(message: Object, *, may_have_run: bool) -> Fault:
+    needed: Object = {}
+    match message["error"]:
+        case {"data": {"requiredCapabilities": dict(given)}}:
+            needed = {name: {} for name in ("elicitation", "roots", "sampling") if name in given}
+    said = f"the tool needs {' and '.join(needed) or 'something'} of its client, which the gateway does not relay"
+    return Fault(Kind.REFUSED, said, may_have_run, required_capabilities=needed or None)
 
 
 def _words_in(body: bytes) -> tuple[int | None, str]:

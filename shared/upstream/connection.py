@@ -32,7 +32,8 @@ class Hooks:
 
 
 class Connection:
-    def __init__(self, transport: Transport, tokens: Tokens, scope: str | None) -> None:
+    def __init__(self, transport: Transport, tokens: Tokens, scope: str | None, url_secrets: list[str]) -> None:
+        self._url_secrets = url_secrets
         self._transport = transport
         self._tokens = tokens
         self._scope = scope
@@ -68,11 +69,15 @@ class Connection:
                 result = await exchange.request("tools/call", params, fresh=fresh)
                 if result.get("resultType") in (None, "complete"):
                     return result
-                params = {"name": name, "arguments": arguments, **_continuation(result)}
+                params = {
+                    "name": name,
+                    "arguments": arguments,
+                    **_continuation(result, has_declined="inputResponses" in params),
+                }
                 await asyncio.sleep(0.05 * round_number)
             raise unreadable(f"the server had no result after {MAX_ROUNDS} rounds")
         except Fault as fault:
-            self._learn(fault, sender, session, token)
+            await self._learn(fault, sender, session, token)
             if round_number and not fault.may_have_run:  # An earlier round was taken, whatever became of this one.
                 kind = Kind.REFUSED if fault.kind in (Kind.REFUSED, Kind.FORBIDDEN) else Kind.CUT
                 raise Fault(kind, fault.message, may_have_run=True) from None
@@ -119,7 +124,7 @@ class Connection:
                 cursors.append(page["nextCursor"])
             raise Fault(Kind.OVERSIZED, f"it lists more than the limit of {MAX_PAGES_PER_SERVER} pages")
         except Fault as fault:
-            self._learn(fault, sender, session, token)
+            await self._learn(fault, sender, session, token)
             raise
 
     async def _token(self) -> str | None:
@@ -155,14 +160,16 @@ class Connection:
                 self._is_modern = None
             if fault.status in (404, 405) and fault.kind is Kind.REFUSED:
                 fault.message += "; no MCP endpoint is at that path"
-            self._learn(fault, sender, None, token)
+            await self._learn(fault, sender, None, token)
             raise
 
-    async def _probe(self, headers: dict[str, str]) -> bool:
+    async def _probe(self, headers: dict[str, str], *, may_repeat: bool = True) -> bool:
         """An outage, or a refusal of who we are, says nothing about the era: only a refusal of the request does."""
         try:
             result = await Exchange(self._transport, MODERN_SESSION, headers).request("server/discover", {})
         except Fault as fault:
+            if fault.rpc_code == protocol.UNSUPPORTED_PROTOCOL_VERSION and may_repeat:
+                return await self._probe(headers, may_repeat=False)  # Another instance, in an upgrade, may take it.
             if fault.kind not in (Kind.REFUSED, Kind.UNREADABLE, Kind.SCHEMA_CHANGED):
                 raise
             return False
@@ -183,15 +190,18 @@ class Connection:
         await exchange.tell({"method": "notifications/initialized"})
         return session
 
-    def _learn(self, fault: Fault, sender: Sender, session: Session | None, token: str | None) -> None:
+    async def _learn(self, fault: Fault, sender: Sender, session: Session | None, token: str | None) -> None:
         """Drop what the fault shows to be out of date, and take the secrets out of its message."""
-        if session and fault.kind is Kind.REFUSED and _is_of_another_era(fault):
-            self._is_modern, fault.kind = None, Kind.SESSION_LOST
+        if session and fault.kind is Kind.REFUSED and _hints_at_another_era(fault):
+            with suppress(Fault):  # The words are only a hint: a tool can say them too, after it has run.
+                self._is_modern = await self._probe(_headers(sender, token))
+                if self._is_modern != session.is_modern:
+                    fault.kind = Kind.SESSION_LOST
         if fault.kind is Kind.SESSION_LOST and session and self._sessions.get(sender.key) is session:
             del self._sessions[sender.key]
         if fault.kind is Kind.TOKEN_REJECTED:
             fault.token = token
-        fault.message = sender.redact(fault.message, token, *self._transport.url.query.values())
+        fault.message = sender.redact(fault.message, token, *self._url_secrets)
 
 
 def _headers(sender: Sender, token: str | None) -> dict[str, str]:
@@ -201,18 +211,22 @@ def _headers(sender: Sender, token: str | None) -> dict[str, str]:
     return headers
 
 
-def _is_of_another_era(fault: Fault) -> bool:
-    """The server has been replaced by one that wants, or no longer wants, a handshake."""
+def _hints_at_another_era(fault: Fault) -> bool:
+    """The server may have been replaced by one that wants, or no longer wants, a handshake."""
     said_so = fault.status == 400 and re.search("session|protocol.version|not initialized", fault.message, re.I)
     return not fault.may_have_run and (fault.rpc_code == protocol.UNSUPPORTED_PROTOCOL_VERSION or bool(said_so))
 
 
-def _continuation(result: Object) -> Object:
-    """What to send back to a modern server that is not done yet."""
+def _continuation(result: Object, *, has_declined: bool) -> Object:
+    """What to send back to a modern server that is not done yet. A question for the user is declined, once."""
     if result["resultType"] != "input_required":
         raise unreadable(f"the result is of a type that was not asked for, {result['resultType']}")
+    reply = {"requestState": result["requestState"]} if "requestState" in result else {}
     if requests := result.get("inputRequests"):
-        asked = requests.values() if isinstance(requests, dict) else ()
-        methods = ", ".join(sorted({str(each.get("method")) for each in asked if isinstance(each, dict)})) or "input"
-        raise Fault(Kind.REFUSED, f"the tool asked for {methods}, which the gateway does not relay", may_have_run=True)
-    return {"requestState": result["requestState"]} if "requestState" in result else {}
+        asked = requests.values() if isinstance(requests, dict) else [requests]
+        methods = {str(each.get("method")) if isinstance(each, dict) else "input" for each in asked}
+        if has_declined or methods != {"elicitation/create"}:
+            said = f"the tool asked for {', '.join(sorted(methods))}, which the gateway does not relay"
+            raise Fault(Kind.REFUSED, said, may_have_run=True)
+        reply["inputResponses"] = {key: {"action": "decline"} for key in requests}
+    return reply

@@ -54,7 +54,7 @@ class Exchange:
         params = {**params, "_meta": meta} if meta else params
         body = jsontext.dumps({"jsonrpc": "2.0", "id": self._id, "method": method, "params": params})
         try:
-            return answers.result_of(await self._post(headers, body, fresh))
+            return await self._post(headers, body, fresh)
         except Fault as fault:
             fault.silence = time.monotonic() - self._heard_at
             if fault.is_timeout:
@@ -87,7 +87,7 @@ class Exchange:
                     raise answers.unreadable("the answer has another id than the request")
         finally:
             response.release()  # If it is unread, this closes the connection: a modern server's cue to stop.
-        return message or await self._resume(events)
+        return answers.result_of(message or await self._resume(events), streamed=events is not None)
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> Fault:
         body = b""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from typing import Any
 
 GATEWAY_SILENCE_SECONDS = 220
 """App Service cuts a silent request at 230 s, with a 5xx or a reset. After this long, one is really a timeout."""
@@ -43,6 +44,7 @@ class Fault(Exception):
     status: int | None = None
     rpc_code: int | None = None
     retry_after: float | None = None
+    required_capabilities: dict[str, Any] | None = None
     silence: float = 0
     token: str | None = field(default=None, repr=False)
     """The token that the server rejected."""

@@ -8,6 +8,7 @@ from aiohttp.abc import AbstractResolver
 
 from ..registry import Entry
 from ..registry.entry import parse_url
+from ..registry.headers import variables_in
 from ..registry.variables import MissingVariable, fill
 from ..settings import MAX_TIMEOUT_SECONDS, Settings
 from .addresses import AddressRules
@@ -20,6 +21,7 @@ from .transport import Transport
 IDLE_SESSION_SECONDS = 300
 MAX_IDLE_SESSIONS = 500
 TIDY_SECONDS = 30
+_SHORTEST_KEY = 20
 _IDLE_CONNECTION_SECONDS = MAX_TIMEOUT_SECONDS + IDLE_SESSION_SECONDS  # Longer than any attempt that is using it.
 
 
@@ -70,7 +72,11 @@ class Upstreams:
             url = parse_url(fill(entry.url, self._variables))
         except (MissingVariable, ValueError) as error:
             raise Fault(Kind.BLOCKED, f"its Url is misconfigured: {error}") from None
-        return Connection(Transport(url, self._rules), self._tokens, self._tokens.scope_of(entry))
+        # Keys travel in a query, in a variable, or as a long part of a path, and servers quote addresses in errors.
+        secrets = [self._variables[name] for name in variables_in(entry.url)]
+        secrets += [*url.query.values(), *(pair.partition("=")[2] for pair in url.raw_query_string.split("&"))]
+        secrets += [part for part in (*url.parts, *url.raw_parts) if len(part) >= _SHORTEST_KEY]
+        return Connection(Transport(url, self._rules), self._tokens, self._tokens.scope_of(entry), secrets)
 
     async def _keep_tidy(self) -> None:
         while True:

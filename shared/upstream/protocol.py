@@ -9,14 +9,12 @@ from typing import Any
 
 from .. import __version__, jsontext
 from ..jsontext import Object
+from .faults import Fault, Kind
 
 MODERN_VERSION = "2026-07-28"
 LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 
-PARSE_ERROR = -32700
-INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
-INVALID_PARAMS = -32602
 HEADER_MISMATCH = -32020
 MISSING_REQUIRED_CLIENT_CAPABILITY = -32021
 UNSUPPORTED_PROTOCOL_VERSION = -32022
@@ -50,4 +48,10 @@ def routing_headers(name: str, mirrored_schema: Object | None, arguments: Object
         return {"Mcp-Name": name}
     from mcp.shared.inbound import encode_header_value, mcp_param_headers, x_mcp_header_map
 
-    return {"Mcp-Name": encode_header_value(name), **mcp_param_headers(x_mcp_header_map(mirrored_schema), arguments)}
+    try:
+        return {
+            "Mcp-Name": encode_header_value(name),
+            **mcp_param_headers(x_mcp_header_map(mirrored_schema), arguments),
+        }
+    except UnicodeError:
+        raise Fault(Kind.REFUSED, "an argument that the server wants in a header is not valid Unicode") from None

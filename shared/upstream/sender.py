@@ -31,6 +31,7 @@ class Sender:
     def redact(self, text: str, *more: str | None) -> str:
         """A server's words, without any secret that it may be quoting back."""
         found = {part for secret in (*self.secrets, *more) if secret for part in (secret, *secret.split())}
+        found |= {quote(secret, safe="") for secret in found}
         for secret in sorted(found, key=len, reverse=True):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, "[hidden]")

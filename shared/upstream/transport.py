@@ -38,7 +38,12 @@ class Transport:
         for _ in range(MAX_REDIRECTS + 1):
             try:
                 response = await client.request(method, url, headers=headers, data=body, allow_redirects=False)
-            except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
+            except (
+                aiohttp.ClientConnectorError,
+                aiohttp.ConnectionTimeoutError,
+                aiohttp.InvalidURL,
+                UnicodeError,
+            ) as error:
                 raise Fault(Kind.UNREACHABLE, f"cannot connect to {url.raw_host}: {_cause(error)}") from None
             except aiohttp.ClientResponseError:
                 raise Fault(Kind.UNREADABLE, "the server's answer is not valid HTTP", may_have_run=True) from None
@@ -81,10 +86,10 @@ def redirect_target(url: URL, location: str) -> URL:
     raise Fault(Kind.REFUSED, f"the server redirected to another host or port, {target.host_port_subcomponent}")
 
 
-def _cause(error: aiohttp.ClientError) -> str:
+def _cause(error: Exception) -> str:
     """In a few words. aiohttp's own text can hold the URL, whose query can hold a key."""
     match error:
-        case aiohttp.ClientConnectorDNSError() | aiohttp.InvalidURL():
+        case aiohttp.ClientConnectorDNSError() | aiohttp.InvalidURL() | UnicodeError():
             return "the name does not resolve"
         case aiohttp.ClientConnectorCertificateError():
             return "its TLS certificate is not trusted"

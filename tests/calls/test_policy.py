@@ -196,7 +196,8 @@ async def test_a_5xx_after_a_long_silence_is_a_timeout(gateway, server, monkeypa
         (do.status(422, "No such account."), "upstream_error", False, "No such account."),
         (do.status(404, "Gone."), "upstream_error", False, "Gone."),
         (do.status(403, "Not yours."), "upstream_unauthorized", False, "Not yours."),
-        (do.rpc_error(-32602, "Bad name."), "upstream_error", False, "Bad name."),
+        (do.rpc_error(-32602, "Bad name."), "upstream_error", True, "Bad name."),
+        (do.rpc_error(-32602, "Bad name.", 400), "upstream_error", False, "Bad name."),
         (do.rpc_error(-32603, "It broke."), "upstream_error", True, "It broke."),
     ],
 )
@@ -232,6 +233,17 @@ async def test_a_lost_session_on_a_resumed_stream_does_not_mean_that_it_never_ra
     server.on["GET"] = do.status(404)
     assert outcome(await gateway.call(WRITE)) == ("failed", "outcome_unknown", True, 1)
     assert (len(server.requests("GET")), len(server.runs)) == (1, 1)
+
+
+@pytest.mark.parametrize("code", [-32020, -32022, -32601])
+async def test_no_error_on_a_stream_means_that_it_never_ran(gateway, server, code):
+    server.script.append(do.body(b'data: {"id":$ID,"error":{"code":%d}}\n\n' % code, "text/event-stream"))
+    assert (outcome(await gateway.call(WRITE)), len(server.runs)) == (("failed", "upstream_error", True, 1), 1)
+
+
+async def test_a_400_that_only_happens_to_speak_of_a_session_is_not_resent(gateway, server):
+    server.script.append(do.status(400, "No such training session."))
+    assert ((await gateway.call(WRITE))["status"], len(server.requests())) == ("failed", 1)
 
 
 async def test_a_read_that_outlasts_the_wait_goes_durable_until_it_is_quick_again(gateway, server, monkeypatch):

@@ -182,3 +182,10 @@ async def test_retention_removes_ended_calls_their_keys_and_their_history(launch
     assert (await gateway.get(f"calls/{held['id']}"))["status"] == "awaiting_approval"
     await gateway.call(WRITE, who=KEYED)
     assert len(server.runs) == 2
+
+
+async def test_an_approval_whose_answer_was_lost_does_not_claim_to_have_started_nothing(launch, server, store):
+    gateway = await launch(server.entry(Approval="user"), parts={"store": store})
+    call = await gateway.call(WRITE)
+    store.call_writes.append("lost after, then down")
+    assert (await gateway.send("POST", f"calls/{call['id']}/approval", json={"approved": True})).status_code == 504

@@ -5,6 +5,7 @@ import pytest
 
 from shared.catalog import listing, refresh
 from shared.catalog.effects import effect_of
+from shared.store.folder import FolderStore
 
 from ..support import scripted as do
 from ..support.harness import ADMIN, MANAGER, SELLER, eventually, user
@@ -257,3 +258,49 @@ async def test_a_bad_entry_is_named_to_those_who_would_have_had_it(launch, serve
     assert await gateway.unavailable() == await gateway.unavailable(ADMIN)
     assert "Url" in (await gateway.unavailable())["typo"]
     assert await gateway.unavailable(user(roles="HR")) == {}
+
+
+async def test_no_entry_can_break_the_refresh(launch, server):
+    odd = [server.entry(Name="Label", Url="https://a..example.com/mcp"), server.entry(Name="Deep", roles="[" * 10**5)]
+    gateway = await launch(server.entry(), *odd, parts={"resolver": IdnaOnly()})
+    assert (
+        len(await gateway.tools()),
+        list(await gateway.unavailable(ADMIN | {"X-User-Roles": "Sales,Gateway.Admin"})),
+    ) == (4, ["label", "deep"])
+
+
+class IdnaOnly:
+    """It fails as the real resolver does, before that would ask anyone."""
+
+    async def resolve(self, host, port, family):
+        host.encode("idna")
+
+
+async def test_a_damaged_snapshot_is_made_again(gateway):
+    await gateway.gateway.store.put("snapshot/current", b"{", "*")
+    await gateway.refresh()
+    assert b"get_thing" in (await gateway.gateway.store.get("snapshot/current")).data
+
+
+async def test_a_refresh_that_overlaps_a_revalidation_is_still_published(launch, server, tmp_path, monkeypatch):
+    class SlowReads(FolderStore):
+        gate = None
+
+        async def get(self, *arguments):
+            if gate := self.gate:
+                self.gate = None
+                await gate.wait()
+            return await super().get(*arguments)
+
+    async def revalidate_meanwhile(seen):
+        store.gate = gate
+        reads.append(asyncio.create_task(gateway.gateway.snapshots.revalidate()))
+
+    store, gate, reads = SlowReads(tmp_path / "state/store"), asyncio.Event(), []
+    gateway = await launch(server.entry(), parts={"store": store})
+    server.tools.pop()
+    server.on["tools/list"] = revalidate_meanwhile
+    await gateway.refresh()
+    gate.set()
+    await asyncio.gather(*reads)
+    assert len(await (await launch(parts={"roles": ["http"]})).tools()) == 3

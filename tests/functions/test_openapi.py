@@ -1,7 +1,5 @@
 import asyncio
 import subprocess
-import sys
-from pathlib import Path
 
 import jsonschema_rs
 
@@ -9,6 +7,7 @@ from shared.functions.routes import ROUTES
 
 from ..support import scripted as do
 from ..support.processes import clean_environment
+from ..support.programs import need, schemathesis
 from ..support.scripted import IDEMPOTENT, READ, WRITE
 from ..turns.test_turns import post
 
@@ -18,7 +17,7 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 async def test_schemathesis_finds_no_5xx_and_no_answer_outside_the_document(launch, server, tmp_path):
     gateway = await launch(server.entry(roles="*"), GATEWAY_USER_CALLS_PER_MINUTE=0)
     command = [
-        Path(sys.executable).with_name("schemathesis"),
+        need(schemathesis),
         "run",
         f"{gateway.url}/api/v1/openapi.json",
         "--url",

@@ -109,6 +109,14 @@ async def test_a_per_user_server_is_listed_as_each_user_and_stays_out_of_the_sna
 async def test_a_hanging_per_user_server_is_not_asked_about_another_servers_call(launch, server, scripted):
     personal = await scripted(name="Personal")
     personal.on["*"] = do.hang
-    gateway = await launch(server.entry(), personal.entry(PerUserTools=True))
+    gateway = await launch(server.entry(PerUserTools=True), personal.entry(PerUserTools=True))
     assert (await gateway.call(f"things__{WRITE}"))["status"] == "completed"
     assert personal.seen == []
+
+
+async def test_a_bare_write_does_not_pass_to_another_per_user_server_in_an_outage(launch, server, scripted):
+    other = await scripted(name="Other")
+    gateway = await launch(server.entry(PerUserTools=True), other.entry(PerUserTools=True), MCP_TOOL_NAMES="bare")
+    await server.stop()
+    assert ((await gateway.post_call(WRITE)).status_code, other.runs) == (503, [])
+    assert (await gateway.call(WRITE, server="other"))["status"] == "completed"

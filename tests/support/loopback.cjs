@@ -1,13 +1,10 @@
 // Some of the npm servers listen on every interface, and have no option not to.
-const net = require("node:net");
-const listen = net.Server.prototype.listen;
+// This is below `listen`, since giving that a host makes it asynchronous, which they do not expect.
+const { Server } = require("node:net");
+const bind = Server.prototype._listen2;
+if (typeof bind !== "function") throw new Error("This version of Node cannot be held to loopback.");
 
-net.Server.prototype.listen = function (first, ...rest) {
-  if (first !== null && typeof first === "object" && "port" in first) {
-    return listen.call(this, { ...first, host: "127.0.0.1" }, ...rest);
-  }
-  if (/^\d+$/.test(String(first))) {
-    return listen.call(this, Number(first), "127.0.0.1", ...rest.filter((each) => typeof each === "function"));
-  }
-  return listen.call(this, first, ...rest);
+Server.prototype._listen2 = function (address, port, family, ...rest) {
+  const isEveryInterface = port >= 0 && (!address || address === "::" || address === "0.0.0.0");
+  return isEveryInterface ? bind.call(this, "127.0.0.1", port, 4, ...rest) : bind.call(this, address, port, family, ...rest);
 };

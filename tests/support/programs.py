@@ -99,6 +99,11 @@ def mcp1_python():
     return virtual_environment("mcp1", "mcp~=1.30")
 
 
+def schemathesis():
+    """In an environment of its own, since it needs an older jsonschema-rs than the gateway."""
+    return virtual_environment("schemathesis", "schemathesis==4.32.5").with_name("schemathesis")
+
+
 def conda_programs():
     """The folder that holds Bicep and Node 22, from conda-forge."""
     packages = ["bicep=0.29.47", "dotnet=8", "nodejs=22"]
@@ -144,7 +149,7 @@ def search_model():
     return installed("model", SEARCH_MODEL, install)
 
 
-PROGRAMS = [node_modules, mcp1_python, conda_programs, search_model]
+PROGRAMS = [node_modules, mcp1_python, schemathesis, conda_programs, search_model]
 
 
 def _prefetch(program):

@@ -132,10 +132,11 @@ async def test_a_modern_servers_state_is_sent_back_and_its_questions_are_refused
     server.script.append(do.result({"resultType": "input_required", "requestState": "s1"}))
     assert (await gateway.call(READ))["status"] == "completed"
     assert server.runs[1].params["requestState"] == "s1"
-    server.script.append(
-        do.result({"resultType": "input_required", "inputRequests": {"a": {"method": "elicitation/create"}}})
+    server.on["tools/call"] = do.result(
+        {"resultType": "input_required", "inputRequests": {"a": {"method": "elicitation/create"}}}
     )
     assert "elicitation/create, which the gateway does not relay" in (await gateway.call(READ))["error"]["message"]
+    assert [run.params.get("inputResponses") for run in server.runs[2:]] == [None, {"a": {"action": "decline"}}]
 
 
 async def test_a_header_mismatch_lists_again_and_resends_once(gateway, server):
@@ -143,6 +144,9 @@ async def test_a_header_mismatch_lists_again_and_resends_once(gateway, server):
     server.script.append(do.rpc_error(-32020, status=400))
     assert (await gateway.call(READ, {"city": "Bern"}))["attempts"] == 1
     assert [seen.headers.get("Mcp-Param-City") for seen in server.requests()] == [None, "Bern"]
+    await gateway.refresh()
+    body = b'{"tool":"get_thing","arguments":{"city":"\\ud83d"},"durable":true}'
+    assert "Unicode" in (await gateway.send("POST", "calls", content=body)).text
 
 
 async def test_a_redirect_on_the_same_host_is_followed_with_the_body_and_headers(launch, server):

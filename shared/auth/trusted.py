@@ -1,22 +1,11 @@
 """`GATEWAY_AUTH=none`: the headers are believed, so only this machine's own programs may send them."""
 
-import re
 from collections.abc import Mapping
 
 from ..errors import Problem
 from ..settings import Settings
 from .caller import USER_HEADERS, Caller, named_user
-
-_LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
-
-
-def refuse_other_sites(headers: Mapping[str, str]) -> None:
-    """A web page can reach a loopback port, by a form or by rebinding its own name to it."""
-    host = headers.get("host", "localhost")
-    if not _LOOPBACK.fullmatch(host):
-        raise Problem("forbidden", "This address answers only to localhost and 127.0.0.1.")
-    if headers.get("origin", f"http://{host}") != f"http://{host}":
-        raise Problem("forbidden", "Requests from other web sites are refused.")
+from .sites import refuse_other_sites
 
 
 class TrustedHeaders:

@@ -1,0 +1,53 @@
+"""From one buffered HTTP request to the SDK's ASGI handler, and back."""
+
+import asyncio
+from collections.abc import MutableMapping
+from typing import Any
+
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import TransportSecuritySettings
+from mcp_types import INVALID_REQUEST, PARSE_ERROR
+
+from ...api import MAX_REQUEST_BYTES
+from ...errors import Problem
+from ..http import Reply, Request, read_body
+from .server import SERVER, Exchange
+
+# The route has checked Host and Origin, by the rule that the rest of the gateway uses.
+_SECURITY = TransportSecuritySettings(enable_dns_rebinding_protection=False)
+
+
+async def serve(request: Request) -> Reply:
+    if request.http.params.get("mode", "search") != "search":
+        raise Problem("invalid_request", "mode: the only one is search.")
+    try:
+        read_body(request)  # For the gateway's own limits, which are tighter than the SDK's.
+    except Problem as problem:
+        error = {"code": INVALID_REQUEST if problem.code == "too_large" else PARSE_ERROR, "message": problem.detail}
+        return Reply({"jsonrpc": "2.0", "id": None, "error": error}, problem.status)
+    reply, body = Reply(), bytearray()
+    incoming: asyncio.Queue[Any] = asyncio.Queue()  # After the body, nothing: the host does not report a disconnect.
+    incoming.put_nowait({"type": "http.request", "body": request.http.get_body()})
+
+    async def send(message: MutableMapping[str, Any]) -> None:
+        if message["type"] == "http.response.start":
+            reply.status = message["status"]
+        body.extend(message.get("body", b""))
+
+    headers = [(name.encode(), value.encode(errors="replace")) for name, value in request.headers.items()]
+    scope = {
+        "type": "http",
+        "method": "POST",
+        "path": "/mcp",
+        "query_string": b"",
+        "headers": headers,
+        "gateway": Exchange(request),
+    }
+    # A manager for each request, since its task group may not outlive the invocation that made it.
+    manager = StreamableHTTPSessionManager(
+        SERVER, json_response=True, stateless=True, security_settings=_SECURITY, max_request_body_size=MAX_REQUEST_BYTES
+    )
+    async with manager.run():
+        await manager.handle_request(scope, incoming.get, send)
+    reply.body = bytes(body)
+    return reply

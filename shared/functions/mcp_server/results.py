@@ -1,0 +1,20 @@
+"""A call as an MCP result."""
+
+from ...api import Call
+from ...jsontext import Object
+from ...turns.answers import explain_failure, explain_wait
+
+
+def error_result(text: str) -> Object:
+    return {"content": [{"type": "text", "text": text}], "isError": True}
+
+
+def result_of(call: Call, *, modern: bool) -> Object:
+    """The server's own, whole, but for what a client of that era could not read."""
+    if call.result is None:
+        # A call that has not ended is an error too: clients refuse any other result that lacks the tool's output.
+        return error_result(explain_failure(call.error) if call.error else explain_wait(call))
+    result: Object = {"content": []} | {key: value for key, value in call.result.items() if key != "resultType"}
+    if not modern and not isinstance(result.get("structuredContent", {}), dict | None):
+        return result | {"structuredContent": {"result": result["structuredContent"]}}
+    return result

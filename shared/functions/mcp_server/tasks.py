@@ -1,0 +1,99 @@
+"""The tasks extension, which the SDK lacks. A task is a durable call's record, seen by its owner."""
+
+from typing import Any
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server.context import ServerRequestContext
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from ...calls.record import Record, timestamp
+from ...errors import Problem
+from ...jsontext import Object
+from ...store import Stored
+from ...turns.answers import explain_failure
+from ..http import Request
+from .results import result_of
+
+EXTENSION = "io.modelcontextprotocol/tasks"
+POLL_MILLISECONDS = 1000
+
+type Context = ServerRequestContext[Any, Any]
+
+
+class TaskParams(types.RequestParams):
+    task_id: str
+
+
+def is_declared(context: Context) -> bool:
+    return declares(context, "extensions", EXTENSION)
+
+
+def declares(context: Context, *capability: str) -> bool:
+    """A modern client declares its capabilities on each request."""
+    declared: Any = context.params
+    for key in ("_meta", types.CLIENT_CAPABILITIES_META_KEY, *capability):
+        declared = declared.get(key) if isinstance(declared, dict) else None
+    return declared is not None and context.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+async def describe(request: Request, task_id: str, *, with_outcome: bool = True) -> Object:
+    gateway = request.gateway
+    record = (await gateway.ledger.wait(await _find(request, task_id), 0, lambda call: True)).value
+    call = gateway.calls.seen(record)
+    task: Object = {
+        "taskId": call.id,
+        "status": "working",
+        "createdAt": timestamp(record.created_at),
+        "lastUpdatedAt": timestamp(record.finished_at or gateway.ledger.clock()),
+        "ttlMs": round(gateway.settings.retention_hours * 3_600_000),
+        "pollIntervalMs": POLL_MILLISECONDS,
+    }
+    if call.is_open or not with_outcome:
+        note = (
+            f"Waiting for approval by {call.approval.approver}."
+            if call.approval
+            else call.progress and call.progress.message
+        )
+        return task | ({"statusMessage": note} if note else {})
+    if call.error and call.status == "cancelled":
+        return task | {"status": "cancelled", "statusMessage": explain_failure(call.error)}
+    if call.error and call.error.code == "upstream_error":  # The extension keeps `failed` for a protocol's errors.
+        return task | {
+            "status": "failed",
+            "error": {"code": types.INTERNAL_ERROR, "message": explain_failure(call.error)},
+        }
+    return task | {"status": "completed", "result": {"resultType": "complete", **result_of(call, modern=True)}}
+
+
+async def _get(request: Request, context: Context, params: TaskParams) -> Object:
+    require_declared(context)
+    return await describe(request, params.task_id)
+
+
+async def _cancel(request: Request, context: Context, params: TaskParams) -> Object:
+    require_declared(context)
+    await request.gateway.ledger.cancel(await _find(request, params.task_id))
+    return {}
+
+
+async def _update(request: Request, context: Context, params: TaskParams) -> Object:
+    """No task of ours asks for input, so there is nothing to answer: least of all an approval."""
+    require_declared(context)
+    await _find(request, params.task_id)
+    return {}
+
+
+METHODS = {"tasks/get": _get, "tasks/cancel": _cancel, "tasks/update": _update}
+
+
+def require_declared(context: Context) -> None:
+    if not is_declared(context):
+        needed: Object = {"requiredCapabilities": {"extensions": {EXTENSION: {}}}}
+        raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, f"This needs the {EXTENSION} extension.", needed)
+
+
+async def _find(request: Request, task_id: str) -> Stored[Record]:
+    if stored := await request.gateway.calls.find_own(request.caller, task_id):
+        return stored
+    raise Problem("unknown_call", "There is no such task.")

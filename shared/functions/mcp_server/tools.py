@@ -1,0 +1,95 @@
+"""`tools/list` and `tools/call`."""
+
+from typing import Any
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server.context import ServerRequestContext
+from mcp.shared.inbound import validate_mcp_param_headers
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+
+from ...api import MAX_WAIT_SECONDS, CallRequest, validated
+from ...calls.service import MIN_INLINE_WAIT_SECONDS
+from ...catalog import Tool
+from ...errors import Problem
+from ...jsontext import Object
+from ...turns.answers import READ_RESULT, explain_failure
+from ...turns.builtins import BUILTINS
+from ...turns.plan import problem_as_error
+from ..http import Request
+from . import tasks
+from .results import error_result, result_of
+
+PAGE_SIZE = 500
+TASK_AFTER_SECONDS = 1
+"""A durable call that takes longer becomes a task, for a client that can follow one."""
+
+
+async def list_page(
+    request: Request, context: ServerRequestContext[Any, Any], params: types.PaginatedRequestParams
+) -> Object:
+    if request.http.params.get("mode") == "search":
+        return {"tools": list(BUILTINS.values())}
+    tools = (await request.gateway.catalog.view(request.caller)).tools()
+    # A cursor is the name of the page's first tool, so a change in between repeats and skips nothing.
+    start = (
+        next((index for index, tool in enumerate(tools) if tool.name == params.cursor), None) if params.cursor else 0
+    )
+    if start is None:
+        raise Problem("invalid_request", "The cursor is not valid, or the tools have changed. List them again.")
+    modern, end = context.protocol_version in MODERN_PROTOCOL_VERSIONS, start + PAGE_SIZE
+    page = [tool.derived(_definition, modern) for tool in tools[start:end]]
+    return (
+        {"tools": page, "nextCursor": tools[end].name}
+        if end < len(tools)
+        else {"tools": [*page, BUILTINS[READ_RESULT]]}
+    )
+
+
+async def call(
+    request: Request, context: ServerRequestContext[Any, Any], params: types.CallToolRequestParams
+) -> Object:
+    gateway, caller = request.gateway, request.caller
+    modern, takes_tasks = context.protocol_version in MODERN_PROTOCOL_VERSIONS, tasks.is_declared(context)
+    wait = MIN_INLINE_WAIT_SECONDS if takes_tasks else MAX_WAIT_SECONDS
+    asked = validated(CallRequest, {"tool": params.name, "arguments": params.arguments, "wait_seconds": wait})
+    made = await gateway.builtins.resolve(caller, asked)
+    if isinstance(made, CallRequest):
+        if modern and made is asked:
+            await _check_modern_call(request, context, asked)
+        key = request.headers.get("idempotency-key")
+        made = await gateway.calls.submit(caller, made, key, durable_wait=TASK_AFTER_SECONDS if takes_tasks else None)
+    if made.is_open and takes_tasks:
+        return {"resultType": "task", **await tasks.describe(request, made.id, with_outcome=False)}
+    needed = made.error.required_capabilities if made.error and not made.error.may_have_run else None
+    if made.error and needed and modern and not all(tasks.declares(context, name) for name in needed):
+        raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, made.error.message, {"requiredCapabilities": needed})
+    return result_of(made, modern=modern)
+
+
+def refusal_result(problem: Problem) -> Object:
+    return error_result(explain_failure(problem_as_error(problem)))
+
+
+async def _check_modern_call(request: Request, context: ServerRequestContext[Any, Any], asked: CallRequest) -> None:
+    """What a tool's definition asks of the request itself."""
+    tool = await request.gateway.catalog.find(request.caller, asked.tool)
+    if tool.definition.get("execution") == {"taskSupport": "required"}:
+        tasks.require_declared(context)
+    schema = tool.mirrored_schema
+    if schema and (rejection := validate_mcp_param_headers(schema, asked.arguments or {}, request.headers)):
+        raise MCPError(rejection.code, rejection.message)
+
+
+def _definition(tool: Tool, modern: bool) -> Object:
+    """One tool that a client cannot read would cost it the whole list."""
+    definition = {key: value for key, value in tool.definition.items() if value is not None and key != "execution"}
+    definition |= {"name": tool.name, "inputSchema": {"type": "object"} | definition["inputSchema"]}
+    if not modern and definition.get("outputSchema", {}).get("type") != "object":
+        definition.pop("outputSchema", None)
+    try:
+        types.Tool.model_validate(definition, strict=True)
+    except ValidationError:
+        return {"name": tool.name, "description": tool.description, "inputSchema": definition["inputSchema"]}
+    return definition

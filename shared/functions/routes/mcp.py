@@ -1,0 +1,17 @@
+"""The gateway as one MCP server."""
+
+from ...auth.sites import own_hosts, refuse_other_sites
+from ..http import Reply, Request, route
+
+
+@route("POST GET DELETE", "mcp", {}, starts_calls=True)
+async def serve_mcp(request: Request) -> Reply:
+    """All of the caller's tools. With `?mode=search`, only the built-ins, through which a model finds the rest."""
+    refuse_other_sites(request.headers, own_hosts(request.gateway.settings))
+    if request.http.method != "POST":  # There is no session to end, and no stream to listen on.
+        return Reply(status=405, headers={"Allow": "POST"})
+    from ..mcp_server import (
+        serve,  # The SDK takes most of a second to load, which an app that serves only REST is spared.
+    )
+
+    return await serve(request)

@@ -1,0 +1,78 @@
+"""The tools that the conformance suite calls by name, for the gateway to stand in front of."""
+
+import asyncio
+import base64
+
+from aiohttp import web
+
+from ..support.scripted import tool
+
+TEXT = {"type": "string"}
+IMAGE = {"type": "image", "mimeType": "image/png", "data": base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()}
+AUDIO = {"type": "audio", "mimeType": "audio/wav", "data": base64.b64encode(b"RIFF....WAVE").decode()}
+RESOURCE = {"type": "resource", "resource": {"uri": "test://note", "mimeType": "text/plain", "text": "A note."}}
+SCHEMA_2020_12 = {
+    "$schema": "https://json-schema.org/draft/2020-12/schema",
+    "type": "object",
+    "$defs": {"address": {"$anchor": "addressDef", "type": "object", "properties": {"street": TEXT, "city": TEXT}}},
+    "properties": {
+        "name": TEXT,
+        "address": {"$ref": "#/$defs/address"},
+        "contactMethod": TEXT,
+        "phone": TEXT,
+        "email": TEXT,
+    },
+    "allOf": [{"anyOf": [{"required": ["phone"]}, {"required": ["email"]}]}],
+    "if": {"properties": {"contactMethod": {"const": "phone"}}, "required": ["contactMethod"]},
+    "then": {"required": ["phone"]},
+    "else": {"required": ["email"]},
+    "additionalProperties": False,
+}
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+CONTENT = {
+    "test_simple_text": [text("Some text.")],
+    "test_image_content": [IMAGE],
+    "test_audio_content": [AUDIO],
+    "test_embedded_resource": [RESOURCE],
+    "test_multiple_content_types": [text("Three kinds."), IMAGE, RESOURCE],
+}
+TOOLS = [
+    *(
+        tool(name, readOnlyHint=True)
+        for name in (
+            *CONTENT,
+            "greet",
+            "test_error_handling",
+            "test_streaming_elicitation",
+            "test_logging_tool",
+            "test_missing_capability",
+        )
+    ),
+    *(
+        tool(name, readOnlyHint=False)
+        for name in ("slow_compute", "failing_job", "protocol_error_job", "confirm_delete")
+    ),
+    tool("json_schema_2020_12_tool", SCHEMA_2020_12, readOnlyHint=True),
+    tool(
+        "test_mirrored",
+        {"type": "object", "properties": {"region": TEXT | {"x-mcp-header": "Region"}}},
+        readOnlyHint=True,
+    ),
+]
+
+
+async def answer(seen):
+    name, arguments = seen.params["name"], seen.params["arguments"]
+    await asyncio.sleep(1.5 if name.endswith("_job") else arguments.get("seconds", 0))
+    if name == "test_missing_capability":
+        error = {"code": -32021, "message": "It needs sampling.", "data": {"requiredCapabilities": {"sampling": {}}}}
+        return web.json_response({"jsonrpc": "2.0", "id": seen.message["id"], "error": error}, status=400)
+    if name == "protocol_error_job":
+        return seen.error(-32603, "It broke.")
+    content = CONTENT.get(name, [text(f"Hello, {arguments.get('name')}!")])
+    return seen.reply({"content": content, "isError": name in ("test_error_handling", "failing_job")})

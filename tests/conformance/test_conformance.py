@@ -1,0 +1,92 @@
+"""The official suite: our transport as its client, and the gateway, in front of a fixture, as its server."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from ..support.processes import clean_environment
+from ..support.programs import ROOT, conda_programs, need, node
+from . import fixture
+
+LEGACY, MODERN = "2025-11-25", "2026-07-28"
+CLIENT = [
+    *((name, LEGACY) for name in ("initialize", "tools_call", "sse-retry", "json-schema-2020-12-preservation")),
+    *(
+        (name, MODERN)
+        for name in (
+            *(
+                "tools_call",
+                "request-metadata",
+                "http-standard-headers",
+                "http-custom-headers",
+                "http-invalid-tool-headers",
+            ),
+            *("sep-2322-client-request-state", "json-schema-ref-no-deref", "json-schema-2020-12-preservation"),
+        )
+    ),
+]
+IN_BOTH_ERAS = [
+    *("tools-list", "dns-rebinding-protection", "json-schema-2020-12"),
+    *(
+        f"tools-call-{kind}"
+        for kind in ("simple-text", "image", "audio", "embedded-resource", "mixed-content", "error")
+    ),
+]
+SERVER = [
+    *((name, LEGACY) for name in ("server-initialize", "ping", *IN_BOTH_ERAS)),
+    *(
+        (name, MODERN)
+        for name in (
+            "server-stateless",
+            "http-header-validation",
+            "http-custom-header-server-validation",
+            *IN_BOTH_ERAS,
+        )
+    ),
+    *(
+        (f"tasks-{name}", None)
+        for name in (
+            "lifecycle",
+            "capability-negotiation",
+            "wire-fields",
+            "request-state-removal",
+            "request-headers",
+            "dispatch-and-envelope",
+            "required-task-error",
+        )
+    ),
+]
+NEEDS_INPUT = {"tasks-dispatch-and-envelope": ["tasks-result-type-complete-on-non-task-responses"]}
+"""This check waits for a task to ask its client a question, which none of ours does. The scenario's others must pass."""
+
+
+async def failed_checks(folder, scenario, version, *arguments):
+    options = ["--scenario", scenario, "--output-dir", folder, *(["--spec-version", version] if version else [])]
+    command = need(lambda: node("conformance", *arguments, *options, program=conda_programs() / "node"))
+    env = clean_environment() | {"PYTHONPATH": os.fspath(ROOT)}
+    done = await asyncio.to_thread(subprocess.run, command, env=env, cwd=folder, capture_output=True, text=True)
+    checks = [check for path in folder.rglob("checks.json") for check in json.loads(path.read_text())]
+    assert any(check["status"] in ("SUCCESS", "FAILURE") for check in checks), done.stdout + done.stderr
+    return {check["id"]: check.get("errorMessage") for check in checks if check["status"] in ("FAILURE", "WARNING")}
+
+
+@pytest.mark.parametrize(("scenario", "version"), CLIENT)
+async def test_as_a_client(tmp_path, scenario, version):
+    command = f"{sys.executable} -m tests.conformance.client"
+    assert await failed_checks(tmp_path, scenario, version, "client", "--command", command) == {}
+
+
+@pytest.mark.parametrize(("scenario", "version"), SERVER)
+async def test_as_a_server(scripted, launch, tmp_path, scenario, version):
+    server = await scripted(fixture.TOOLS)
+    server.on["tools/call"] = fixture.answer
+    gateway = await launch(
+        server.entry(Prefix="", roles="*", Tools={"confirm_delete": {"Approval": "user"}}),
+        GATEWAY_DEV_USER="suite@example.com",
+    )
+    failed = await failed_checks(tmp_path, scenario, version, "server", "--url", f"{gateway.url}/mcp")
+    assert list(failed) == NEEDS_INPUT.get(scenario, []), failed

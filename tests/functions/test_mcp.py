@@ -1,0 +1,204 @@
+"""The gateway as an MCP server."""
+
+import asyncio
+import json
+import re
+import subprocess
+
+import pytest
+from mcp import Client
+
+from shared.auth.sites import own_hosts, refuse_other_sites
+from shared.errors import Problem
+from shared.functions.mcp_server import tools
+from shared.settings import load_settings
+from shared.upstream.protocol import MODERN_META
+
+from ..support import scripted as do
+from ..support.harness import ADMIN, COLLEAGUE, SELLER, eventually
+from ..support.processes import clean_environment
+from ..support.programs import ROOT, mcp1_python, need, node_modules
+from ..support.scripted import IDEMPOTENT, READ, WRITE, tool
+from ..test_settings import DEPLOYED
+
+ACCEPT = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
+TASKS = {"io.modelcontextprotocol/clientCapabilities": {"extensions": {"io.modelcontextprotocol/tasks": {}}}}
+NAMES = [f"{server}__{name}" for server in ("modern", "legacy") for name in (READ, WRITE)]
+ANSWERS = [{"arguments": {"a": 1}, "user": "dev@example.com"}] * 4
+
+
+async def rpc(gateway, method, who=SELLER, *, modern=True, tasks=False, path="/mcp", **params):
+    headers = ACCEPT | who | {"MCP-Protocol-Version": "2026-07-28" if modern else "2025-11-25"}
+    if modern:
+        headers |= {"Mcp-Method": method, "Mcp-Name": params.get("name") or params.get("taskId", "")}
+        params["_meta"] = MODERN_META | (TASKS if tasks else {})
+    answer = (
+        await gateway.http.post(
+            path, headers=headers, json={"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        )
+    ).json()
+    return answer.get("result", answer.get("error"))
+
+
+@pytest.fixture
+async def both_eras(scripted, launch):
+    odd = tool("odd", {"properties": {}}, readOnlyHint="yes") | {"outputSchema": {"type": "array"}, "icons": 5}
+    servers = [await scripted([*do.TOOLS, odd], name=name, legacy=name == "legacy") for name in ("modern", "legacy")]
+    return await launch(
+        *(each.entry() for each in servers), GATEWAY_DEV_USER="dev@example.com", GATEWAY_DEV_ROLES="Sales"
+    )
+
+
+@pytest.mark.parametrize(("mode", "version"), [("auto", "2026-07-28"), ("legacy", "2025-11-25")])
+async def test_the_sdks_client_in_both_eras(both_eras, mode, version):
+    async with Client(f"{both_eras.url}/mcp", mode=mode) as client:
+        assert (client.protocol_version, len((await client.list_tools()).tools)) == (version, 11)
+        assert [(await client.call_tool(name, {"a": 1})).structured_content for name in NAMES] == ANSWERS
+
+
+@pytest.mark.parametrize("sdk", ["Python 1.x", "TypeScript"])
+async def test_other_sdks_clients(both_eras, sdk):
+    if sdk == "TypeScript":
+        command, env = ["node", ROOT / "tests/support/sdk_client.cjs"], {"NODE_PATH": str(need(node_modules))}
+    else:
+        command, env = [need(mcp1_python), ROOT / "tests/support/sdk_client.py"], {}
+    options = {"env": clean_environment() | env, "capture_output": True, "text": True}
+    done = await asyncio.to_thread(subprocess.run, [*command, f"{both_eras.url}/mcp", *NAMES], **options)
+    assert done.returncode == 0, done.stderr
+    assert (len(json.loads(done.stdout)["tools"]), json.loads(done.stdout)["results"]) == (11, ANSWERS)
+
+
+async def test_the_list_is_the_callers_own_and_is_paged(launch, server, monkeypatch):
+    monkeypatch.setattr(tools, "PAGE_SIZE", 2)
+    gateway = await launch(server.entry(Tools={WRITE: {"roles": "Manager"}}))
+    first = await rpc(gateway, "tools/list")
+    second = await rpc(gateway, "tools/list", cursor=first["nextCursor"])
+    assert [each["name"] for each in first["tools"] + second["tools"]] == [
+        *await gateway.tools(),
+        "gateway__read_result",
+    ]
+    assert (first["cacheScope"], "nextCursor" in second) == ("private", False)
+    assert (await rpc(gateway, "tools/list", cursor=f"things__{WRITE}"))["code"] == -32602
+
+
+async def test_search_mode_lists_only_the_builtins(gateway):
+    listed = await rpc(gateway, "tools/list", path="/mcp?mode=search")
+    assert [each["name"] for each in listed["tools"]] == [
+        "gateway__search_tools",
+        "gateway__call_tool",
+        "gateway__read_result",
+    ]
+    found = await rpc(gateway, "tools/call", name="gateway__search_tools", arguments={"query": "frobnicate"})
+    made = await rpc(
+        gateway,
+        "tools/call",
+        name="gateway__call_tool",
+        arguments={"name": found["structuredContent"]["tools"][0]["name"]},
+    )
+    assert made["structuredContent"]["user"] == "seller@example.com"
+
+
+async def test_results_pass_through_whole(gateway, server):
+    result = {
+        "content": [{"type": "text", "text": "", "future": None}],
+        "structuredContent": [10**30],
+        "extra": 1,
+        "_meta": {"a": 1},
+    }
+    server.on["tools/call"] = do.result(result)
+    modern = await rpc(gateway, "tools/call", name=READ)
+    assert (modern.pop("resultType"), modern["_meta"].popitem()[0], modern) == (
+        "complete",
+        "io.modelcontextprotocol/serverInfo",
+        result,
+    )
+    assert await rpc(gateway, "tools/call", name=READ, modern=False) == result | {
+        "structuredContent": {"result": [10**30]}
+    }
+
+
+async def test_a_failure_says_whether_the_tool_may_have_run(gateway, server):
+    server.script += [do.run_and_drop, do.status(403)]
+    for words in ("may have run", "did not run"):
+        result = await rpc(gateway, "tools/call", name=WRITE)
+        assert (result["isError"], words in result["content"][0]["text"]) == (True, True)
+
+
+async def test_bad_requests_get_the_right_error_and_run_nothing(launch, server):
+    gateway = await launch(server.entry(Tools={WRITE: {"roles": "Manager"}}))
+    assert [(await rpc(gateway, "tools/call", name=WRITE, modern=modern))["code"] for modern in (True, False)] == [
+        -32602
+    ] * 2
+    assert (await rpc(gateway, "resources/list"))["code"] == -32601
+    call = b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"get_thing","arguments":{"a":%b}}}'
+    for body, status, code in (
+        (b"{", 400, -32700),
+        (b"[]", 400, -32600),
+        (call % b"NaN", 400, -32700),
+        (call % (b"1" * 2**22), 413, -32600),
+    ):
+        response = await gateway.http.post("/mcp", headers=ACCEPT | SELLER, content=body)
+        assert (response.status_code, response.json()["error"]["code"]) == (status, code), body[:20]
+    for headers, status in (({}, 401), (SELLER | {"Origin": "https://example.com"}, 403)):
+        assert (await gateway.http.post("/mcp", headers=ACCEPT | headers, content=call % b"1")).status_code == status
+    assert ((await gateway.http.get("/mcp", headers=SELLER)).status_code, server.runs) == (405, [])
+
+
+def test_on_azure_host_and_origin_must_be_the_gateways_own():
+    hosts = own_hosts(
+        load_settings(
+            DEPLOYED | {"WEBSITE_HOSTNAME": "app.example.com", "GATEWAY_AUDIENCE": "https://tools.example.com/mcp"}
+        )
+    )
+    for host in ("app.example.com", "Tools.example.com:443"):
+        refuse_other_sites({"host": host, "origin": f"https://{host}"}, hosts)
+    for headers in ({"host": "localhost"}, {"host": "app.example.com", "origin": "https://example.com"}):
+        with pytest.raises(Problem):
+            refuse_other_sites(headers, hosts)
+
+
+async def test_a_held_call_is_a_task_for_its_owner_alone_and_outlives_a_restart(launch, server):
+    async def ended():
+        return (got := await rpc(gateway, "tasks/get", tasks=True, taskId=task["taskId"]))[
+            "status"
+        ] != "working" and got
+
+    gateway = await launch(server.entry(Approval="user"))
+    task = await rpc(gateway, "tools/call", tasks=True, name=WRITE)
+    assert (task["resultType"], task["status"], "approval" in task["statusMessage"]) == ("task", "working", True)
+    await gateway.restart()
+    for who in (COLLEAGUE, ADMIN):
+        for method in ("tasks/get", "tasks/cancel"):
+            assert (await rpc(gateway, method, who, tasks=True, taskId=task["taskId"]))["code"] == -32602
+    await rpc(gateway, "tasks/update", tasks=True, taskId=task["taskId"], inputResponses={"approved": True})
+    assert ((await gateway.get(f"calls/{task['taskId']}"))["status"], server.runs) == ("awaiting_approval", [])
+    await gateway.send("POST", f"calls/{task['taskId']}/approval", json={"approved": True})
+    assert (await eventually(ended))["result"]["structuredContent"]["user"] == "seller@example.com"
+
+
+async def test_a_slow_call_is_a_task_that_can_be_cancelled(gateway, server):
+    server.script.append(do.run_and_hang)
+    task = await rpc(gateway, "tools/call", tasks=True, name=IDEMPOTENT)
+    await eventually(lambda: server.runs)
+    await rpc(gateway, "tasks/cancel", tasks=True, taskId=task["taskId"])
+    assert (await rpc(gateway, "tasks/get", tasks=True, taskId=task["taskId"]))["status"] == "cancelled"
+    await eventually(lambda: server.abandoned)
+
+
+@pytest.mark.parametrize("held", [False, True])
+async def test_a_client_without_tasks_is_told_how_to_fetch_the_result(launch, server, monkeypatch, held):
+    gateway, gate = await launch(server.entry(Approval="user" if held else "")), asyncio.Event()
+    server.script.append(do.after(gate))
+    monkeypatch.setattr(tools, "MAX_WAIT_SECONDS", 200 if held else 0)
+    told = (await rpc(gateway, "tools/call", modern=False, name=WRITE))["content"][0]["text"]
+    monkeypatch.undo()
+    name, handle = re.search(r'call (\w+) with handle "(\w+)"', told).groups()
+    await gateway.send("POST", f"calls/{handle}/approval", json={"approved": True})
+    gate.set()
+    assert (
+        "seller@example.com"
+        in (await rpc(gateway, "tools/call", modern=False, name=name, arguments={"handle": handle}))["content"][0][
+            "text"
+        ]
+    )
+    assert len(server.runs) == 1
