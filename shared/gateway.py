@@ -11,6 +11,7 @@ from .calls.ledger import CALLS
 from .calls.retention import remove_ended
 from .catalog import Catalog
 from .catalog.personal import PersonalListings
+from .catalog.pins import Pins
 from .catalog.refresh import Snapshots
 from .catalog.search import Search
 from .registry.editor import Editor
@@ -34,8 +35,10 @@ class Gateway:
         sealer = Sealer.from_settings(settings)
         self.variables = Variables(self.store, sealer)
         self.upstreams = Upstreams(settings, resolver)
-        self.snapshots = Snapshots(settings, self.store, sealer, self.upstreams)
-        self.catalog = Catalog(settings, self.snapshots, PersonalListings(settings, self.upstreams), self.variables)
+        self.pins = Pins(self.store)
+        self.snapshots = Snapshots(settings, self.store, sealer, self.upstreams, self.pins)
+        self.personal = PersonalListings(settings, self.upstreams, self.pins)
+        self.catalog = Catalog(settings, self.snapshots, self.personal, self.variables)
         self.editor = Editor(settings, self.snapshots.source)
         self.ledger = Ledger(self.store, engine, settings.lease_seconds)
         self.calls = Calls(settings, self.catalog, self.upstreams, self.ledger, sealer)

@@ -5,9 +5,18 @@ import logging
 import traceback
 from typing import Any
 
+from opentelemetry import metrics
+
 log = logging.getLogger("tool_gateway")
 audit_log = logging.getLogger("tool_gateway.audit")
 audit_log.setLevel(logging.INFO)
+
+_meter = metrics.get_meter("tool_gateway")
+_calls = _meter.create_counter("gateway.calls", "{call}", "Calls that have ended.")
+_call_seconds = _meter.create_histogram("gateway.call.duration", "s", "From a call's acceptance to its end.")
+_attempt_seconds = _meter.create_histogram("mcp.client.operation.duration", "s", "One attempt at a call.")
+_retries = _meter.create_counter("gateway.retries", "{attempt}", "Attempts after a call's first.")
+_breakers = _meter.create_counter("gateway.breaker.openings", "{opening}", "Times that a server's breaker opened.")
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -17,6 +26,22 @@ def audit(event: str, **facts: Any) -> None:
     # `handle` skips the search for the caller's source line, which is most of what a log record costs.
     line = _encode({"event": event, **facts})
     audit_log.handle(audit_log.makeRecord(audit_log.name, logging.INFO, "", 0, line, (), None))
+    _measure(event, facts)
+
+
+def _measure(event: str, facts: dict[str, Any]) -> None:
+    """Metrics are drawn from the audit records, so the two cannot disagree."""
+    if event == "breaker_open":
+        _breakers.add(1, {"gateway.server": facts["server"]})
+    elif event in ("call", "attempt"):
+        labels = {"mcp.method.name": "tools/call", "gen_ai.tool.name": facts["tool"], "gateway.server": facts["server"]}
+        if facts["outcome"] != "completed":
+            labels["error.type"] = str(facts["outcome"])
+        (_call_seconds if event == "call" else _attempt_seconds).record(facts.get("duration_ms", 0) / 1000, labels)
+        if event == "call":
+            _calls.add(1, labels)
+        elif facts["attempt"] > 1:
+            _retries.add(1, labels)
 
 
 def log_unexpected(error: Exception) -> None:

@@ -1,6 +1,6 @@
 """Calls that wait for a person. Approval is a state of the record; nothing runs or sleeps meanwhile."""
 
-from ..api import Call
+from ..api.calls import Call
 from ..auth import Caller
 from ..errors import Problem
 from ..store import Stored

@@ -5,11 +5,14 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from ..api import Progress
+from opentelemetry.trace import SpanKind
+
+from ..api.calls import Progress
 from ..catalog import Tool
 from ..catalog.schemas import definition_fault
 from ..jsontext import Object
 from ..telemetry import audit
+from ..tracing import Span
 from ..upstream import Connection, Fault, Hooks, Kind, Sender
 from ..upstream.pool import Upstream
 from .policy import Resend, decide
@@ -34,6 +37,24 @@ class Attempt:
 
     async def run(self, upstream: Upstream, wait: float | None = None) -> Object | Fault:
         """The server's result, or the fault. `wait` is how long the caller of an inline attempt can stay."""
+        call, sender = self._call, self._sender
+        attributes: dict[str, str | int] = {
+            "mcp.method.name": "tools/call",
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": call.own_name,
+            "gen_ai.tool.call.id": call.id,
+            "gateway.server": call.server,
+            "gateway.attempt": len(call.attempts) + 1,
+        }
+        with Span(f"tools/call {call.own_name}", SpanKind.CLIENT, call.caller.traceparent, attributes) as span:
+            if span.traceparent != call.caller.traceparent:
+                self._sender = replace(sender, tracing={**sender.tracing, "traceparent": span.traceparent})
+            outcome = await self._run(upstream, wait)
+            if isinstance(outcome, Fault) or outcome.get("isError"):
+                span.fail(outcome.kind.value if isinstance(outcome, Fault) else "tool_error")
+            return outcome
+
+    async def _run(self, upstream: Upstream, wait: float | None) -> Object | Fault:
         started = time.monotonic()
         outlasts = wait is not None and wait < self._tool.timeout
         seconds = wait if wait is not None and outlasts else self._tool.timeout
@@ -93,7 +114,6 @@ class Attempt:
         return next((each["inputSchema"] for each in named if not definition_fault(each)), None)
 
 
-def audit_attempt(call: Record, number: int, outcome: Object | Fault) -> None:
-    audit(
-        "attempt", **call.facts(), attempt=number, outcome=outcome.kind if isinstance(outcome, Fault) else "completed"
-    )
+def audit_attempt(call: Record, number: int, outcome: Object | Fault, seconds: float) -> None:
+    result = outcome.kind if isinstance(outcome, Fault) else "completed"
+    audit("attempt", **call.facts(), attempt=number, outcome=result, duration_ms=round(seconds * 1000))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from ..api import Progress
+from ..api.calls import Progress
 from ..jsontext import Object
 from ..store import Stored, StoreError
 from ..upstream import Fault
@@ -66,7 +66,7 @@ class Delivery:
 
     async def settle(self, outcome: Object | Fault) -> Stored[Record]:
         ledger = self._ledger
-        audit_attempt(self.stored.value, self._number, outcome)
+        audit_attempt(self.stored.value, self._number, outcome, ledger.clock() - self._started_at)
         await self._save(
             lambda call: states.settled(
                 call, self._token, self._number, outcome, self._started_at, ledger.clock(), ledger.lease

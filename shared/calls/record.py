@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from ..api import OPEN_STATUSES, Call, CallError, Effect, PendingApproval, Progress, Status
+from ..api.calls import OPEN_STATUSES, Call, CallError, PendingApproval, Progress, Status
+from ..api.discovery import Effect
 from ..auth import Caller
 from ..jsontext import Object
 

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from ..api import OPEN_STATUSES
+from ..api.calls import OPEN_STATUSES
 from ..store import Conflict, Listed, Store
 
 _AT_ONCE = 32

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import replace
 
-from ..api import Progress
+from ..api.calls import Progress
 from ..catalog import Catalog, Tool
 from ..registry.variables import MissingVariable
 from ..store import Sealer, SealError, Stored

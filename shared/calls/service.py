@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from .. import jsontext
-from ..api import DEFAULT_WAIT_SECONDS, Call, CallRequest
+from ..api.calls import Call, CallRequest
+from ..api.limits import DEFAULT_WAIT_SECONDS
 from ..auth import Caller
 from ..catalog import Catalog, Tool
 from ..catalog.schemas import check_arguments
@@ -167,7 +168,7 @@ class Calls:
         started = time.monotonic()
         outcome = await self._attempt_inline(prepared, wait)
         if outcome is not None:
-            audit_attempt(call, 1, outcome)
+            audit_attempt(call, 1, outcome, time.monotonic() - started)
             call = states.ran_inline(call, outcome, call.created_at, ledger.clock(), ledger.lease)
         if call.is_open:
             if isinstance(outcome, Fault) and outcome.kind is Kind.OUTLASTED:

@@ -11,7 +11,7 @@ A final state never changes; only `late_result` may be added to it.
 
 from dataclasses import replace
 
-from ..api import CallError, Progress, Status
+from ..api.calls import CallError, Progress, Status
 from ..jsontext import Object
 from ..upstream import Fault, Kind
 from .policy import Fail, decide

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import takewhile
 
-from ..api import Omitted, ServerStatus, Unavailable
+from ..api.discovery import Omitted, ServerStatus, Unavailable
 from ..auth import Caller
 from ..errors import Problem
 from ..registry import Entry, Rejected, slug

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from ..api import Effect
+from ..api.discovery import Effect
 from ..jsontext import Object
 
 type EffectSource = Literal["registry", "annotations", "name", "default"]

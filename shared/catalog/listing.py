@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..api import Omitted
+from ..api.discovery import Omitted
 from ..jsontext import Object
 from ..registry import Entry
 from ..telemetry import log_unexpected, one_line

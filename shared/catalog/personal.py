@@ -14,6 +14,7 @@ from ..singleflight import SingleFlight
 from ..upstream import Sender, Upstreams
 from . import names
 from .listing import Listing, list_server
+from .pins import Pins
 from .refresh import REQUEST_PATIENCE
 from .tools import Server, build_server
 
@@ -37,7 +38,8 @@ class PersonalListing:
 
 
 class PersonalListings:
-    def __init__(self, settings: Settings, upstreams: Upstreams) -> None:
+    def __init__(self, settings: Settings, upstreams: Upstreams, pins: Pins) -> None:
+        self._pins = pins
         self._settings = settings
         self._upstreams = upstreams
         self._cache: LRUCache[Hashable, PersonalListing] = LRUCache(
@@ -58,8 +60,13 @@ class PersonalListings:
         await asyncio.wait([renewal], timeout=_FAILING_PATIENCE if cached.listing.error else None)
         return renewal.result() if renewal.done() else cached
 
+    def forget(self, server_id: str) -> None:
+        for key in [key for key, each in self._cache.items() if each.entry.id == server_id]:
+            del self._cache[key]
+
     async def _list(self, key: Hashable, entry: Entry, sender: Sender, old: PersonalListing | None) -> PersonalListing:
         previous = old.listing if old else Listing()
         listing = await list_server(self._upstreams, entry, sender, previous, REQUEST_PATIENCE)
+        listing = await self._pins.screen(entry, listing, previous, is_per_user=True)
         self._cache[key] = fresh = PersonalListing(entry, listing, old.server if old else None)
         return fresh

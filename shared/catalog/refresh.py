@@ -13,6 +13,7 @@ from ..store import Conflict, Documents, Sealer, SealError, Store, Stored, Store
 from ..telemetry import audit, log, one_line
 from ..upstream import Upstreams, sender_for
 from .listing import NOT_LISTED, Listing, list_server
+from .pins import Pins
 from .snapshot import Index, Snapshot, seal_entries
 
 REVALIDATE_SECONDS = 5
@@ -30,7 +31,8 @@ def tick_seconds(refresh_seconds: float) -> int:
 
 
 class Snapshots:
-    def __init__(self, settings: Settings, store: Store, sealer: Sealer, upstreams: Upstreams) -> None:
+    def __init__(self, settings: Settings, store: Store, sealer: Sealer, upstreams: Upstreams, pins: Pins) -> None:
+        self._pins = pins
         self.source, self._stand_in = choose_sources(settings)
         self._settings = settings
         self._sealer = sealer
@@ -158,7 +160,8 @@ class Snapshots:
 
     async def _list(self, entry: Entry, previous: Listing, patience: float) -> Listing:
         sender = sender_for(entry, None, self._settings.variables, {}, {})
-        return await list_server(self._upstreams, entry, sender, previous, patience)
+        listing = await list_server(self._upstreams, entry, sender, previous, patience)
+        return await self._pins.screen(entry, listing, previous, is_per_user=False)
 
     def _with_listings(self, index: Index, lists: dict[str, asyncio.Task[Listing]]) -> Index:
         done = {server: task.result() for server, task in lists.items() if task.done()}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..api import Condition
+from ..api.admin import Condition
 from ..registry import Entry, Registry, check_entries
 from ..settings import Settings
 from ..store import Sealer

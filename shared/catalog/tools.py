@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import jsonschema_rs
 
-from ..api import Effect
+from ..api.discovery import Effect
 from ..jsontext import Object
 from ..registry import Entry, ToolRule
 from ..settings import Settings

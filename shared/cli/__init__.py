@@ -5,13 +5,14 @@ import sys
 import typer
 
 from ..errors import SettingsError
-from . import serve, smoke
+from . import calls, console, operate, registry, serve, smoke
 
 app = typer.Typer(
     help="SalesCoach's MCP tool gateway.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-for module in (serve, smoke):
+for module in (serve, calls, operate, smoke, console):
     app.add_typer(module.commands)
+app.add_typer(registry.commands, name="registry")
 
 
 def main() -> None:

@@ -37,11 +37,13 @@ class Target:
     workspace: Annotated[str | None, typer.Option(rich_help_panel=_PANEL)] = None
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 
-    def client(self) -> "Client":
+    def client(self, *, as_admin: bool = False) -> "Client":
         from ..client import Client, User
 
         credential, scope = self.sign_in()
         user = User(self.user or "", self.roles, self.region, self.workspace)
+        if as_admin and not (credential or self.user):  # A local gateway believes the headers.
+            user = User("operator@localhost", "Gateway.Admin", self.region, self.workspace)
         return Client(self.url, credential, scope, user=user, patience=_PATIENCE_SECONDS)
 
     def sign_in(self) -> "tuple[Credential | None, str | None]":

@@ -67,6 +67,7 @@ def _uses_the_file(settings: Settings) -> bool:
 async def _serve(settings: Settings, port: int, roles: list[str], durable_port: int) -> None:
     from ..functions import GatewayApp
     from ..local.host import run_host
+    from .console.pages import serve_page
 
     app = GatewayApp(settings)
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
@@ -82,7 +83,7 @@ async def _serve(settings: Settings, port: int, roles: list[str], durable_port: 
         with suppress(RuntimeError):  # Windows has no such handlers; there, Ctrl+C cancels this task.
             loop.add_signal_handler(number, drain)
     try:
-        async with run_host(app, port=port, roles=roles, durable_port=durable_port) as host:
+        async with run_host(app, port=port, roles=roles, durable_port=durable_port, fallback=serve_page) as host:
             print(f"Tool gateway ready: {host.url or f'{roles}, durable port {host.durable_port}'}", file=sys.stderr)
             await stop.wait()
     except OSError as error:

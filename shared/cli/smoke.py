@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from ..api.admin import Check
 from .connection import Target, remote
-from .output import Check, parse_arguments, report
+from .output import parse_arguments, report
 
 commands = typer.Typer()
 

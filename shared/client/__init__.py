@@ -1,6 +1,7 @@
 """SalesCoach's client for the gateway, sync and async. Importing it loads nothing of the server."""
 
-from ..api import Call, CallError, Progress, ToolList, Turn
+from ..api.calls import Call, CallError, Progress, Turn
+from ..api.discovery import ToolList
 from .clients import AsyncClient, Client, User
 from .errors import GatewayError, Refused, Unanswered
 

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import httpx
 
 from .. import jsontext
-from ..api import DEFAULT_WAIT_SECONDS
+from ..api.limits import DEFAULT_WAIT_SECONDS
 from .flows import Flow, Flows, Pause, Send
 
 _TIMEOUT = httpx.Timeout(DEFAULT_WAIT_SECONDS + 30, connect=10)

@@ -13,7 +13,9 @@ import httpx
 from pydantic import TypeAdapter
 
 from .. import jsontext
-from ..api import DEFAULT_WAIT_SECONDS, Call, CallList, Progress, ProviderName, ServerList, ServerStatus, ToolList, Turn
+from ..api.calls import Call, CallList, Progress, ProviderName, Turn
+from ..api.discovery import ServerList, ServerStatus, ToolList
+from ..api.limits import DEFAULT_WAIT_SECONDS
 from .errors import Refused, Unanswered
 
 _PROGRESS_POLL_SECONDS = 0.5

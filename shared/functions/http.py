@@ -6,16 +6,18 @@ from typing import Any, Literal, get_type_hints
 from urllib.parse import quote, urlsplit
 
 import azure.functions as func
+from opentelemetry.trace import SpanKind
 
 from .. import jsontext
-from ..api import Body, Query, read_json, validated
+from ..api.requests import Body, Query, read_json, validated
 from ..auth import Caller
-from ..auth.caller import request_id_of
+from ..auth.caller import request_id_of, traceparent_of
 from ..errors import Problem
 from ..gateway import Gateway
 from ..registry import RegistryError
 from ..store import StoreError, WriteInDoubt
 from ..telemetry import audit, log_unexpected
+from ..tracing import Span
 from .durable import DurableEngine, durable_binding
 
 type Handler = Callable[..., Awaitable[Any]]
@@ -107,23 +109,32 @@ def blueprint(gateway: Gateway, engine: DurableEngine, routes: Iterable[Route]) 
 
 
 async def serve(gateway: Gateway, route: Route, http: func.HttpRequest) -> func.HttpResponse:
-    request = Request(gateway, http, dict(http.headers.items()))
-    request_id = request_id_of(request.headers)
-    try:
-        if route.access != "anyone":
-            request.caller = await gateway.authenticator.identify(request.headers, request_id)
-        if route.access == "admin" and not request.caller.is_admin:
-            raise Problem("forbidden", "This needs the role Gateway.Admin.")
-        answer = await route.handler(request, **_inputs(route, request))
-        reply = answer if isinstance(answer, Reply) else Reply(answer)
-    except Exception as error:  # noqa: BLE001
-        problem = audit_refusal(replace(request.caller, request_id=request_id), route.handler.__name__, error)
-        reply = _refusal(problem, request)
+    headers = dict(http.headers.items())
+    request_id = request_id_of(headers)
+    with Span(f"{http.method} /{route.path}", SpanKind.SERVER, traceparent_of(headers), {}) as span:
+        headers["traceparent"] = span.traceparent
+        reply = await _reply(route, Request(gateway, http, headers), request_id)
+        if reply.status >= 500:
+            span.fail(str(reply.status))
     return func.HttpResponse(
         reply.body if isinstance(reply.body, bytes) else jsontext.dumps(reply.body),
         status_code=reply.status,
         headers={"Content-Type": "application/json", "X-Request-Id": request_id, **reply.headers},
     )
+
+
+async def _reply(route: Route, request: Request, request_id: str) -> Reply:
+    try:
+        if route.access != "anyone":
+            request.caller = await request.gateway.authenticator.identify(request.headers, request_id)
+        if route.access == "admin" and not request.caller.is_admin:
+            raise Problem("forbidden", "This needs the role Gateway.Admin.")
+        answer = await route.handler(request, **_inputs(route, request))
+    except Exception as error:  # noqa: BLE001
+        return _refusal(
+            audit_refusal(replace(request.caller, request_id=request_id), route.handler.__name__, error), request
+        )
+    return answer if isinstance(answer, Reply) else Reply(answer)
 
 
 def audit_refusal(caller: Caller, route: str, error: Exception) -> Problem:

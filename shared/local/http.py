@@ -8,16 +8,19 @@ from typing import Any
 import azure.functions as func
 from aiohttp import web
 
-from ..api import MAX_REQUEST_BYTES
+from ..api.limits import MAX_REQUEST_BYTES
 from ..errors import Problem
 from .functions import Function
 
 type Fallback = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
+def problem_response(problem: Problem) -> web.Response:
+    return web.json_response(problem.document(), status=problem.status, content_type="application/problem+json")
+
+
 async def not_found(request: web.BaseRequest) -> web.StreamResponse:
-    problem = Problem("not_found", "No route has that method and path. /api/v1/openapi.json lists them.")
-    return web.json_response(problem.document(), status=404, content_type="application/problem+json")
+    return problem_response(Problem("not_found", "No route has that method and path. /api/v1/openapi.json lists them."))
 
 
 class HttpTriggers:

@@ -11,7 +11,7 @@ from azure.core.exceptions import AzureError
 from azure.cosmos.aio import ContainerProxy, CosmosClient
 from azure.cosmos.partition_key import NonePartitionKeyValue, NullPartitionKeyValue
 
-from ..api import MAX_SERVERS
+from ..api.limits import MAX_SERVERS
 from ..credentials import new_credential
 from ..errors import Problem, SettingsError
 from ..jsontext import Object

@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING, Any, cast
 
 from .. import jsontext
-from ..api import MAX_SERVERS
+from ..api.limits import MAX_SERVERS
 from ..errors import Problem
 from ..jsontext import Object
 from ..settings import Settings
 from ..telemetry import one_line
-from .entries import by_id, parse_entry
-from .entry import Entry, fold
-from .masking import unmasked
+from .entries import by_id, parse_entry, value_of
+from .entry import Entry, fold, slug
+from .masking import HIDDEN, unmasked
 from .sources import Source
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Editor:
         stored = ours.get(server_id)
         _check_etag(stored, if_match, if_none_match)
         document = _merged(unmasked(given, stored or {}), stored or {})
-        entry = checked(document)
+        entry = _checked(document)
         if entry.id != server_id:
             raise Problem(
                 "invalid_request", f"Name: {entry.name!r} has the id {entry.id}, which is not the one in the path."
@@ -68,6 +68,11 @@ class Editor:
         document["id"] = stored["id"] if stored else f"{server_id}-{self._settings.environment}" if taken else server_id
         return await source.write(document, stored), stored is None
 
+    async def draft(self, given: Object) -> Entry:
+        """The entry that putting this would make."""
+        stored = (await self.documents()).get(slug(str(value_of(given, "Name"))), {}) if HIDDEN in str(given) else {}
+        return _checked(unmasked(given, stored))
+
     async def delete(self, server_id: str, if_match: str | None) -> None:
         source = self._writable()
         stored = await self.get(server_id)
@@ -80,7 +85,7 @@ class Editor:
         return cast("CosmosSource", self._source)
 
 
-def checked(document: Any) -> Entry:
+def _checked(document: Any) -> Entry:
     try:
         return parse_entry(document)
     except ValueError as error:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from ..api import MAX_SERVERS
+from ..api.limits import MAX_SERVERS
 from ..errors import explain
 from ..telemetry import one_line
 from .entry import Entry, LowerSet, applies_to, fold, slug
@@ -78,6 +78,10 @@ def by_id(documents: list[Any], environment: str) -> dict[str, dict[str, Any]]:
             rival = found.get(slug(name))
             found[slug(name)] = max(rival, document, key=rank) if rival else document
     return found
+
+
+def environments_in(documents: list[Any]) -> list[str]:
+    return sorted({name for document in documents for name in _lenient_set(document, "Environment")})
 
 
 def _named(documents: list[Any], environment: str) -> Iterator[tuple[str, Any]]:

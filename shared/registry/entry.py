@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from yarl import URL
 
 from .. import jsontext
-from ..api import Effect
+from ..api.discovery import Effect
 from ..auth.caller import role_set
 from ..settings import MAX_ATTEMPTS, MAX_TIMEOUT_SECONDS, Texts, lower, split
 from .headers import PLACEHOLDER, header_fault, variables_in

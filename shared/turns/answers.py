@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import jsontext
-from ..api import Call, CallError
+from ..api.calls import Call, CallError
 from ..catalog.names import BUILTIN_PREFIX
 from ..jsontext import Object
 

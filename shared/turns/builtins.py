@@ -3,7 +3,9 @@
 import secrets
 
 from .. import jsontext
-from ..api import DEFAULT_RESULT_CHARS, Call, CallRequest, validated
+from ..api.calls import Call, CallRequest
+from ..api.limits import DEFAULT_RESULT_CHARS
+from ..api.requests import validated
 from ..auth import Caller
 from ..catalog import Catalog
 from ..catalog.names import BUILTIN_PREFIX

@@ -3,7 +3,7 @@
 import re
 
 from .. import jsontext
-from ..api import Omitted, ToolsQuery
+from ..api.discovery import Omitted, ToolsQuery
 from ..catalog import Tool
 from ..jsontext import Object
 from .builtins import BUILTINS

@@ -1,6 +1,8 @@
 """From what the model wrote to calls that are ready to start. One that is wrong fails alone."""
 
-from ..api import DEFAULT_RESULT_CHARS, MAX_CALLS_PER_TURN, Call, CallError, CallRequest, TurnRequest, read_json
+from ..api.calls import Call, CallError, CallRequest, TurnRequest
+from ..api.limits import DEFAULT_RESULT_CHARS, MAX_CALLS_PER_TURN
+from ..api.requests import read_json
 from ..auth import Caller
 from ..calls import Calls, Prepared
 from ..errors import Problem

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..api import ProviderName
+from ..api.calls import ProviderName
 from ..jsontext import Object
 from .answers import Answer
 

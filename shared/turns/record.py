@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..api import Call, CallError, ProviderName
+from ..api.calls import Call, CallError, ProviderName
 from ..calls.record import Record
 
 TURNS = "turns/"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ..api import Call
+from ..api.calls import Call
 from ..auth import Caller
 from ..calls import Calls, Ledger
 from ..calls.service import ID

@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from .. import jsontext
-from ..api import DEFAULT_RESULT_CHARS, DEFAULT_WAIT_SECONDS, Call, Turn, TurnRequest
+from ..api.calls import Call, Turn, TurnRequest
+from ..api.limits import DEFAULT_RESULT_CHARS, DEFAULT_WAIT_SECONDS
 from ..auth import Caller
 from ..calls import Calls, Ledger, Prepared, states
 from ..calls.open_index import OpenIndex

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..api import Call, CallError, Turn
+from ..api.calls import Call, CallError, Turn
 from ..calls import Calls, Ledger
 from ..calls.record import Record
 from ..store import Stored

@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from .. import jsontext
-from ..api import MAX_RESULT_BYTES
+from ..api.limits import MAX_RESULT_BYTES
 from ..jsontext import Object
 from . import protocol
 from .faults import Fault, Kind

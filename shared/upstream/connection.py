@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ..api import MAX_PAGES_PER_SERVER, MAX_TOOLS_PER_SERVER, Progress
+from ..api.calls import Progress
+from ..api.limits import MAX_PAGES_PER_SERVER, MAX_TOOLS_PER_SERVER
 from ..jsontext import Object
 from ..singleflight import SingleFlight
 from . import protocol

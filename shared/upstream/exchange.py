@@ -9,7 +9,8 @@ from contextlib import suppress
 import aiohttp
 
 from .. import jsontext
-from ..api import MAX_RESULT_BYTES, Progress
+from ..api.calls import Progress
+from ..api.limits import MAX_RESULT_BYTES
 from ..jsontext import Object
 from . import answers, protocol
 from .faults import Fault, Kind
@@ -48,6 +49,8 @@ class Exchange:
         """The result, or a `Fault`. Cancelling this tells the server, in the way of its era."""
         headers = {**self._headers, **self._session.headers()}
         meta: Object = {"progressToken": self._id} if self._on_progress else {}
+        if "traceparent" in headers:  # Where MCP's own conventions look for it.
+            meta["traceparent"] = headers["traceparent"]
         if self._session.is_modern:
             headers["Mcp-Method"] = method
             meta |= protocol.MODERN_META

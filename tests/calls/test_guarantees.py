@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from shared.api import CallRequest
+from shared.api.calls import CallRequest
 from shared.auth import Caller
 from shared.calls import approvals
 from shared.calls.service import keyed_id

@@ -53,10 +53,8 @@ TOOLS = [
             "test_missing_capability",
         )
     ),
-    *(
-        tool(name, readOnlyHint=False)
-        for name in ("slow_compute", "failing_job", "protocol_error_job", "confirm_delete")
-    ),
+    *(tool(name, readOnlyHint=False) for name in ("slow_compute", "protocol_error_job", "confirm_delete")),
+    tool("failing_job", readOnlyHint=False) | {"execution": {"taskSupport": "required"}},
     tool("json_schema_2020_12_tool", SCHEMA_2020_12, readOnlyHint=True),
     tool(
         "test_mirrored",

@@ -61,7 +61,7 @@ SERVER = [
     ),
 ]
 NEEDS_INPUT = {"tasks-dispatch-and-envelope": ["tasks-result-type-complete-on-non-task-responses"]}
-"""This check waits for a task to ask its client a question, which none of ours does. The scenario's others must pass."""
+"""This check waits for a task to ask its client a question, which none of ours does. The others must pass."""
 
 
 async def failed_checks(folder, scenario, version, *arguments):

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 from packaging.requirements import Requirement
 
-from shared.api import MAX_WAIT_SECONDS
+from shared.api.limits import MAX_WAIT_SECONDS
 from shared.calls import delivery, orchestration
 from shared.functions import GatewayApp
 from shared.local.functions import index

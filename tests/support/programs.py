@@ -149,7 +149,18 @@ def search_model():
     return installed("model", SEARCH_MODEL, install)
 
 
-PROGRAMS = [node_modules, mcp1_python, schemathesis, conda_programs, search_model]
+def chromium():
+    """From PATH. Only CI, which runs as root on Debian, installs it."""
+    with FileLock(TOOLS / "chromium.lock"):
+        if not shutil.which("chromium") and os.environ.get("CI"):
+            run("apt-get", "update")
+            run("apt-get", "install", "--yes", "--no-install-recommends", "chromium", "fonts-dejavu-core")
+    if found := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None):
+        return found
+    raise Unavailable("Chromium is not on PATH.")
+
+
+PROGRAMS = [chromium, node_modules, mcp1_python, schemathesis, conda_programs, search_model]
 
 
 def _prefetch(program):

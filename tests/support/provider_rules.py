@@ -5,7 +5,7 @@ import re
 
 import jsonschema_rs
 
-from shared.api import ToolsQuery
+from shared.api.discovery import ToolsQuery
 from shared.catalog.listing import Listing
 from shared.catalog.tools import build_server
 from shared.registry import Entry

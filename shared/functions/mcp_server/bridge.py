@@ -8,7 +8,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from mcp_types import INVALID_REQUEST, PARSE_ERROR
 
-from ...api import MAX_REQUEST_BYTES
+from ...api.limits import MAX_REQUEST_BYTES
 from ...errors import Problem
 from ..http import Reply, Request, read_body
 from .server import SERVER, Exchange

@@ -1,6 +1,6 @@
 """A call as an MCP result."""
 
-from ...api import Call
+from ...api.calls import Call
 from ...jsontext import Object
 from ...turns.answers import explain_failure, explain_wait
 

@@ -9,7 +9,9 @@ from mcp.shared.inbound import validate_mcp_param_headers
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from ...api import MAX_WAIT_SECONDS, CallRequest, validated
+from ...api.calls import CallRequest
+from ...api.limits import MAX_WAIT_SECONDS
+from ...api.requests import validated
 from ...calls.service import MIN_INLINE_WAIT_SECONDS
 from ...catalog import Tool
 from ...errors import Problem

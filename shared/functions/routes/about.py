@@ -3,7 +3,7 @@
 from functools import cache
 
 from ... import __version__, jsontext
-from ...api import Health, ProtectedResource
+from ...api.discovery import Health, ProtectedResource
 from ...auth.caller import USE_SCOPE
 from ..http import METADATA_PATH, Reply, Request, route
 from ..openapi import describe

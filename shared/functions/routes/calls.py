@@ -1,6 +1,6 @@
 """Making a call, and following it."""
 
-from ...api import ApprovalRequest, Call, CallList, CallRequest, WaitQuery
+from ...api.calls import ApprovalRequest, Call, CallList, CallRequest, WaitQuery
 from ...calls import approvals
 from ..http import Reply, Request, route
 

@@ -3,7 +3,7 @@
 import hashlib
 
 from ... import jsontext
-from ...api import ServerList, ToolList, ToolsQuery
+from ...api.discovery import Me, ServerList, ToolList, ToolsQuery
 from ...catalog.search import DEFAULT_RESULTS
 from ...turns.definitions import encode_tools
 from ..http import Reply, Request, route
@@ -30,3 +30,10 @@ async def list_tools(request: Request, query: ToolsQuery) -> Reply:
 async def list_servers(request: Request) -> ServerList:
     """The servers that the caller may see, and how each is doing."""
     return ServerList((await request.gateway.catalog.view(request.caller)).statuses())
+
+
+@route("GET", "api/v1/me", {200: Me})
+async def get_caller(request: Request) -> Me:
+    """Who the gateway takes the caller to be."""
+    caller = request.caller
+    return Me(caller.email, sorted(caller.roles), caller.workspace, caller.is_admin)

@@ -1,6 +1,6 @@
 """The registry, for admins."""
 
-from ...api import EntryRequest, RegistryList, RegistryRow, RegistryState
+from ...api.admin import EntryRequest, RegistryList, RegistryRow, RegistryState
 from ...jsontext import Object
 from ...registry.editor import etag_of
 from ...registry.masking import masked

@@ -1,6 +1,6 @@
 """A model's whole turn."""
 
-from ...api import Turn, TurnQuery, TurnRequest
+from ...api.calls import Turn, TurnQuery, TurnRequest
 from ..http import Reply, Request, route
 from .calls import progress_reply
 

@@ -1,6 +1,6 @@
 """A user's variables, and a workspace's. Values go in, and never come back."""
 
-from ...api import VariableNames, VariableQuery, VariableRequest
+from ...api.discovery import VariableNames, VariableQuery, VariableRequest
 from ...errors import Problem
 from ...registry.variables import user_scope, workspace_scope
 from ...telemetry import audit

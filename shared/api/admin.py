@@ -1,0 +1,162 @@
+"""The admin routes."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from .calls import CallError, Status
+from .discovery import Effect
+from .requests import Body, Query
+
+type Condition = Literal["ok", "stale", "unavailable", "invalid", "disabled", "per_user"]
+type Name = Annotated[str, Field(min_length=1, max_length=320, pattern=r"^[^\x00-\x1f\x7f]+$")]
+
+
+class EntryRequest(Body):
+    """A registry entry, as docs/registry.md describes it."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+@dataclass(frozen=True, slots=True)
+class RegistryRow:
+    id: str
+    etag: str
+    entry: dict[str, Any]
+    status: Condition
+    tool_count: int
+    error: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class RegistryList:
+    source: str
+    environment: str
+    read_only: str | None
+    """Why it cannot be changed through the gateway, if it cannot."""
+    servers: list[RegistryRow]
+
+
+@dataclass(frozen=True, slots=True)
+class RegistryState:
+    source: str | None
+    servers: int
+    tools: int
+    problems: list[str]
+
+
+class ExplainRequest(Body):
+    email: Name
+    roles: list[str] | str = ""
+    region: Name | None = None
+    workspace: Name | None = None
+    tool: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ServerVerdict:
+    server: str
+    allowed: bool
+    reason: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolVerdict:
+    tool: str
+    server: str
+    allowed: bool
+    reason: str | None
+    effect: Effect | None = None
+    approval: str | None = None
+    description: str | None = None
+    input_schema: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    servers: list[ServerVerdict]
+    tools: list[ToolVerdict]
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    ok: bool
+    error: str | None
+    fix: str | None
+    tools: list[dict[str, str]]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+    fix: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    checks: list[Check]
+
+
+class CallsQuery(Query):
+    user: str | None = None
+    tool: str | None = None
+    status: Status | None = None
+    code: str | None = Field(None, description="An error's code, such as outcome_unknown.")
+    since: datetime | None = None
+    until: datetime | None = None
+    limit: int = Field(50, ge=1, le=200)
+    cursor: str | None = Field(None, description="The `next` of the page before.")
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptSummary:
+    started_at: str
+    ended_at: str | None
+    outcome: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CallSummary:
+    id: str
+    tool: str
+    user: str
+    workspace: str | None
+    request_id: str
+    status: Status
+    error: CallError | None
+    has_late_result: bool
+    decided_by: str | None
+    created_at: str
+    finished_at: str | None
+    timeline: list[AttemptSummary]
+
+
+@dataclass(frozen=True, slots=True)
+class CallPage:
+    calls: list[CallSummary]
+    next: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class HeldTool:
+    server: str
+    tool: str
+    digest: str
+    accepted: dict[str, Any] | None
+    """None for a tool that is new."""
+    offered: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class HeldTools:
+    tools: list[HeldTool]
+
+
+class AcceptRequest(Body):
+    tool: str
+    digest: str

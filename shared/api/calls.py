@@ -1,0 +1,105 @@
+"""Calls and turns."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from .limits import MAX_WAIT_SECONDS
+from .requests import Body, Query
+
+type ProviderName = Literal["openai", "openai-responses", "anthropic"]
+type Status = Literal["awaiting_approval", "running", "completed", "failed", "cancelled"]
+type Wait = Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False)]
+
+OPEN_STATUSES = ("awaiting_approval", "running")
+
+
+class CallRequest(Body):
+    tool: str = Field(min_length=1, max_length=512, description="The public name, or the server's own name for it.")
+    arguments: dict[str, Any] | None = None
+    server: str | None = Field(None, max_length=200)
+    headers: dict[str, str] | None = Field(None, description="Headers that the server's AllowedHeaders permits.")
+    wait_seconds: Wait | None = None
+    durable: bool | None = None
+
+
+class WaitQuery(Query):
+    wait_seconds: Wait = 0
+
+
+@dataclass(frozen=True, slots=True)
+class CallError:
+    code: str
+    message: str
+    may_have_run: bool
+    retry_after: float | None = None
+    required_capabilities: dict[str, Any] | None = None
+    """What the tool needs of an MCP client, and the gateway does not relay."""
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    progress: float
+    total: float | None = None
+    message: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PendingApproval:
+    arguments: dict[str, Any]
+    requested_by: str
+    approver: str
+    expires_at: str
+
+
+@dataclass(slots=True, kw_only=True)
+class Call:
+    id: str
+    tool: str
+    server: str | None
+    status: Status
+    durable: bool
+    attempts: int
+    duration_ms: int
+    result: dict[str, Any] | None
+    error: CallError | None
+    progress: Progress | None = None
+    approval: PendingApproval | None = None
+    late_result: dict[str, Any] | None = None
+    tool_call_id: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in OPEN_STATUSES
+
+
+@dataclass(frozen=True, slots=True)
+class CallList:
+    calls: list[Call]
+
+
+class ApprovalRequest(Body):
+    approved: bool
+    reason: str | None = Field(None, max_length=1000)
+
+
+class TurnRequest(Body):
+    format: ProviderName
+    tool_calls: list[dict[str, Any]] = Field(description="As the model wrote them. Other kinds of item are skipped.")
+    wait_seconds: Wait | None = None
+    durable: bool | None = None
+    max_result_chars: int | None = Field(None, ge=1)
+
+
+class TurnQuery(WaitQuery):
+    after: int | None = Field(None, description="Answer as soon as the turn's version is not this one.")
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    id: str
+    status: Literal["running", "awaiting_approval", "completed"]
+    version: int
+    calls: list[Call]
+    messages: list[dict[str, Any]] | None

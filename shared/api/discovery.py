@@ -1,0 +1,89 @@
+"""Tools, servers, and the caller."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field
+
+from .requests import Body, Query
+
+type Effect = Literal["read", "idempotent", "unknown", "write"]
+
+
+class ToolsQuery(Query):
+    format: Literal["mcp", "openai", "openai-responses", "anthropic"] = "mcp"
+    strict: bool = Field(False, description="Make strict the tools that can be. For a provider's format.")
+    builtins: bool = Field(True, description="Add the gateway__* tools. For a provider's format.")
+    q: str | None = Field(
+        None, max_length=2000, description="Rank the tools by this; the first 10 unless `limit` says."
+    )
+    server: str | None = Field(None, description="Server ids with commas, in order of priority.")
+    limit: int | None = Field(None, ge=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Unavailable:
+    server: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Omitted:
+    tool: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolList:
+    tools: list[dict[str, Any]]
+    unavailable: list[Unavailable]
+    omitted: list[Omitted]
+
+
+@dataclass(frozen=True, slots=True)
+class ServerStatus:
+    id: str
+    name: str
+    status: Literal["ok", "stale", "unavailable", "invalid"]
+    tool_count: int
+    error: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ServerList:
+    servers: list[ServerStatus]
+
+
+class VariableRequest(Body):
+    value: str = Field(min_length=1)
+
+
+class VariableQuery(Query):
+    workspace: str | None = Field(None, max_length=200, description="For admins: that workspace's variables.")
+
+
+@dataclass(frozen=True, slots=True)
+class VariableNames:
+    names: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Me:
+    email: str
+    roles: list[str]
+    workspace: str | None
+    is_admin: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    status: Literal["ok"]
+    version: str
+
+
+@dataclass(frozen=True, slots=True)
+class ProtectedResource:
+    resource: str
+    authorization_servers: list[str]
+    scopes_supported: list[str]
+    bearer_methods_supported: list[str]

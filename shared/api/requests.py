@@ -1,0 +1,38 @@
+"""Reading a request: strict JSON, checked against a model."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from .. import jsontext
+from ..errors import Problem, explain
+from .limits import MAX_REQUEST_BYTES, MAX_REQUEST_DEPTH
+
+
+def read_json(text: bytes | str, what: str) -> Any:
+    """A caller's JSON, or a problem that names what is wrong with it."""
+    if len(text) > MAX_REQUEST_BYTES:
+        raise Problem("too_large", f"{what} is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB.")
+    try:
+        return jsontext.loads(text, max_depth=MAX_REQUEST_DEPTH)
+    except ValueError as error:
+        raise Problem("invalid_request", f"{what} is not valid JSON: {error}.") from None
+
+
+def validated[M: BaseModel](model: type[M], value: Any) -> M:
+    if not isinstance(value, dict):
+        raise Problem("invalid_request", "The body must be a JSON object.")
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        raise Problem("invalid_request", explain(error)) from None
+
+
+class Body(BaseModel):
+    """A misspelt field is refused: ignoring it could run a write with the wrong arguments."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, defer_build=True)
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)

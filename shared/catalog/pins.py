@@ -1,0 +1,82 @@
+"""Pins: on a pinned server the first listing is trusted, and any tool that differs from it waits for an admin."""
+
+import time
+from dataclasses import dataclass, replace
+
+from .. import jsontext
+from ..api.admin import HeldTool
+from ..errors import Problem
+from ..jsontext import Object
+from ..registry import Entry
+from ..store import Documents, Store, StoreError
+from .listing import Listing
+
+PINS = "pins/"
+
+_PINNED_PARTS = ("title", "description", "inputSchema", "outputSchema", "annotations")
+
+
+@dataclass(frozen=True, slots=True)
+class PinSet:
+    accepted: dict[str, list[Object]]
+    """By the tool's own name. A per-user server can have several accepted forms of one tool."""
+    held: dict[str, Object]
+    is_per_user: bool = False
+
+
+class Pins:
+    def __init__(self, store: Store) -> None:
+        self._documents = Documents(store, PINS, PinSet)
+
+    async def screen(self, entry: Entry, listing: Listing, previous: Listing, *, is_per_user: bool) -> Listing:
+        """The listing, with its held tools marked. If the pins cannot be read, nothing new is let through."""
+        if not entry.pinned or listing.error:
+            return listing
+        offered = {tool["name"]: {part: tool[part] for part in _PINNED_PARTS if part in tool} for tool in listing.tools}
+
+        def note(pins: PinSet | None) -> PinSet | None:
+            if pins is None:
+                return PinSet({name: [form] for name, form in offered.items()}, {}, is_per_user)
+            held = (pins.held if is_per_user else {}) | _unaccepted(offered, pins)
+            noted = PinSet(pins.accepted, held, is_per_user or pins.is_per_user)
+            return None if jsontext.digest(noted) == jsontext.digest(pins) else noted
+
+        try:
+            stored, _ = await self._documents.change(entry.id, note, await self._documents.read(entry.id))
+        except StoreError as error:
+            return previous.failed(f"its pins cannot be checked: {error}", time.time())
+        assert stored
+        return replace(listing, held=frozenset(_unaccepted(offered, stored.value)))
+
+    async def held(self, server_id: str) -> list[HeldTool]:
+        stored = await self._documents.read(server_id)
+        pins = stored.value if stored else PinSet({}, {})
+        return [
+            HeldTool(
+                server_id, name, jsontext.digest(form), pins.accepted[name][-1] if name in pins.accepted else None, form
+            )
+            for name, form in sorted(pins.held.items())
+        ]
+
+    async def accept(self, server_id: str, tool: str, digest: str) -> None:
+        """The digest makes sure that what is accepted is what was reviewed."""
+
+        def accept(pins: PinSet | None) -> PinSet | None:
+            if pins and digest in map(jsontext.digest, pins.accepted.get(tool, ())):
+                return None
+            if pins is None or tool not in pins.held or jsontext.digest(pins.held[tool]) != digest:
+                raise Problem("conflict", "That form of the tool is not waiting for review. It may have changed again.")
+            forms = [*(pins.accepted.get(tool, ()) if pins.is_per_user else ()), pins.held[tool]]
+            held = {name: form for name, form in pins.held.items() if name != tool}
+            return replace(pins, accepted=pins.accepted | {tool: forms}, held=held)
+
+        await self._documents.change(server_id, accept, await self._documents.read(server_id))
+
+
+def _unaccepted(offered: dict[str, Object], pins: PinSet) -> dict[str, Object]:
+    """By digest, since to Python `1` and `true` are equal."""
+    return {
+        name: form
+        for name, form in offered.items()
+        if jsontext.digest(form) not in map(jsontext.digest, pins.accepted.get(name, ()))
+    }

@@ -1,0 +1,133 @@
+"""What a user can do: see tools and servers, call, approve and cancel."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ..api.calls import Call, Progress
+from .connection import Target, remote
+from .output import parse_arguments, plain, pretty, print_json, print_table, say
+
+commands = typer.Typer()
+
+CallId = Annotated[str, typer.Argument(metavar="ID", help="The call's id.")]
+
+
+@commands.command()
+@remote
+def tools(
+    target: Target,
+    search: Annotated[str | None, typer.Argument(help="Rank the tools by these words.")] = None,
+    server: Annotated[list[str] | None, typer.Option(help="Only this server's. Can be repeated.")] = None,
+) -> None:
+    """List the tools that you may use."""
+    with target.client() as client:
+        listed = client.list_tools(search=search, servers=server or ())
+    if target.json:
+        print_json(listed)
+        return
+    rows = [
+        (each["name"], each["effect"], (each.get("description") or "").strip().partition("\n")[0])
+        for each in listed.tools
+    ]
+    print_table(("Tool", "Effect", "Description"), rows, empty="No tools. `tool-gateway explain` says why.")
+    for down in listed.unavailable:
+        say(f"Unavailable: {down.server}: {down.reason}")
+    for left_out in listed.omitted:
+        say(f"Left out: {left_out.tool}: {left_out.reason}")
+
+
+@commands.command()
+@remote
+def servers(
+    target: Target, every: Annotated[bool, typer.Option("--all", help="For admins: every entry.")] = False
+) -> None:
+    """List your servers, and how each is doing."""
+    with target.client(as_admin=every) as client:
+        listed = client.request("GET", "admin/servers" if every else "servers")
+    if target.json:
+        print_json(listed)
+    else:
+        rows = [(each["id"], each["status"], each["tool_count"], each["error"]) for each in listed["servers"]]
+        print_table(("Server", "Status", "Tools", "Error"), rows)
+
+
+@commands.command()
+@remote
+def call(
+    target: Target,
+    tool: str,
+    arguments: Annotated[str, typer.Argument(help="A JSON object.")] = "{}",
+    key: Annotated[str | None, typer.Option(help="An idempotency key, to make running this again safe.")] = None,
+) -> None:
+    """Call a tool, show its progress, and print its result."""
+
+    def show(progress: Progress) -> None:
+        share = f"{progress.progress / progress.total:4.0%}" if progress.total else f"{progress.progress:g}"
+        print(plain(f"{share} {progress.message or ''}"), file=sys.stderr)
+
+    with target.client() as client:
+        _show(client.call_tool(tool, parse_arguments(arguments), idempotency_key=key, on_progress=show), target)
+
+
+@commands.command()
+@remote
+def approvals(target: Target) -> None:
+    """List the calls that are waiting for your decision."""
+    with target.client() as client:
+        held = client.list_approvals()
+    if target.json:
+        print_json({"calls": held})
+        return
+    rows = [
+        (each.id, each.tool, each.approval.requested_by, each.approval.expires_at, pretty(each.approval.arguments))
+        for each in held
+        if each.approval
+    ]
+    print_table(("Id", "Tool", "Requested by", "Expires", "Arguments"), rows, empty="Nothing is waiting for you.")
+
+
+@commands.command()
+@remote
+def approve(target: Target, call_id: CallId, reason: str | None = None) -> None:
+    """Let a held call run, and print its result."""
+    with target.client() as client:
+        _show(client.wait_for_call(client.approve(call_id, reason).id), target)
+
+
+@commands.command()
+@remote
+def deny(target: Target, call_id: CallId, reason: str | None = None) -> None:
+    """Refuse a held call."""
+    with target.client() as client:
+        _show(client.deny(call_id, reason), target, expected="failed")
+
+
+@commands.command()
+@remote
+def cancel(target: Target, call_id: CallId) -> None:
+    """Cancel a call, and say whether it may have run."""
+    with target.client(as_admin=True) as client:
+        _show(client.cancel(call_id), target, expected="cancelled")
+
+
+def _show(call: Call, target: Target, expected: str = "completed") -> None:
+    result = call.result or {}
+    if target.json:
+        print_json(call)
+    elif call.approval:
+        say(f"Held for approval by {call.approval.approver}: tool-gateway approve {call.id}")
+    elif call.error:
+        ran = "The tool may have run." if call.error.may_have_run else "The tool did not run."
+        say(f"Call {call.id}: {call.error.code}: {call.error.message.rstrip('.')}. {ran}")
+    elif expected != "completed":
+        say(f"Call {call.id} had already completed.")
+    elif "structuredContent" in result:
+        say(pretty(result["structuredContent"]))
+    else:
+        from ..turns.answers import answer_to
+
+        say(answer_to(call).as_text())
+    if call.status not in (expected, "awaiting_approval") or result.get("isError"):
+        raise typer.Exit(1)

@@ -1,0 +1,65 @@
+"""The console's way to a deployed gateway. It adds the operator's token, so only this run's own page may use it."""
+
+import asyncio
+import hmac
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx
+from aiohttp import web
+
+from ...auth.caller import USER_HEADERS
+from ...auth.sites import refuse_other_sites
+from ...client import GatewayError
+from ...client.clients import Credential
+from ...errors import Problem
+from ...local.http import problem_response
+from .pages import serve_page
+
+_PASSED_ON = (*USER_HEADERS, "content-type", "idempotency-key")
+_RENEW_EARLY_SECONDS = 120
+
+
+@asynccontextmanager
+async def run_relay(url: str, credential: Credential | None, scope: str | None, port: int) -> AsyncIterator[str]:
+    """Yields the page's address. Its fragment is a key, which keeps out this machine's other users too."""
+    key = secrets.token_urlsafe(24)
+    token, expires_on = "", 0.0
+
+    async def forward(request: web.BaseRequest) -> web.Response:
+        nonlocal token, expires_on
+        if not hmac.compare_digest(request.headers.get("X-Console-Key", "").encode(errors="replace"), key.encode()):
+            raise Problem("forbidden", "Open the console at the full address that the command printed.")
+        headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
+        try:
+            if credential:
+                if time.time() > expires_on - _RENEW_EARLY_SECONDS:
+                    token, expires_on = await asyncio.to_thread(credential.get_token, scope or "")
+                headers["Authorization"] = f"Bearer {token}"
+            answer = await http.request(
+                request.method,
+                url.rstrip("/") + request.raw_path,
+                headers=headers,
+                content=await request.content.read(),
+            )
+        except (httpx.HTTPError, GatewayError) as error:
+            raise Problem("acceptance_unknown", f"The gateway did not answer: {error}") from None
+        return web.Response(body=answer.content, status=answer.status_code, content_type="application/json")
+
+    async def handle(request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            refuse_other_sites({name.lower(): value for name, value in request.headers.items()})
+            return await (forward if request.raw_path.startswith("/api/v1/") else serve_page)(request)
+        except Problem as problem:
+            return problem_response(problem)
+
+    runner = web.ServerRunner(web.Server(handle, access_log=None), shutdown_timeout=0.1)
+    await runner.setup()
+    async with httpx.AsyncClient(timeout=60) as http:
+        try:
+            await web.TCPSite(runner, "127.0.0.1", port).start()
+            yield f"http://127.0.0.1:{runner.addresses[0][1]}/#key={key}"
+        finally:
+            await runner.cleanup()

@@ -1,0 +1,210 @@
+"""What an operator asks: did that go through, why can't this user see that, what changed, and what is wrong."""
+
+import asyncio
+import difflib
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..api.admin import Check
+from ..errors import SettingsError
+from .connection import Target, remote
+from .output import fail, pretty, print_json, print_table, report, say
+from .registry import read_documents
+
+commands = typer.Typer()
+
+_TIME = "An ISO 8601 time, such as 2026-01-31T09:00Z."
+
+
+@commands.command()
+@remote
+def calls(
+    target: Target,
+    call_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="One call, with each attempt.")] = None,
+    by: Annotated[str | None, typer.Option(help="The user who made them.")] = None,
+    tool: str | None = None,
+    status: str | None = None,
+    code: Annotated[str | None, typer.Option(help="An error's code, such as outcome_unknown.")] = None,
+    since: Annotated[str | None, typer.Option(help=_TIME)] = None,
+    until: Annotated[str | None, typer.Option(help=_TIME)] = None,
+    limit: int = 50,
+    cursor: str | None = None,
+) -> None:
+    """Find durable calls, newest first."""
+    query = {
+        "user": by,
+        "tool": tool,
+        "status": status,
+        "code": code,
+        "since": since,
+        "until": until,
+        "limit": limit,
+        "cursor": cursor,
+    }
+    with target.client(as_admin=True) as client:
+        found = (
+            client.request("GET", f"admin/calls/{call_id}")
+            if call_id
+            else client.request("GET", "admin/calls", query=query)
+        )
+    if target.json:
+        print_json(found)
+        return
+    rows = [
+        (each["id"], each["created_at"], each["user"], each["tool"], _outcome(each))
+        for each in found.get("calls", [found])
+    ]
+    print_table(("Id", "Made", "User", "Tool", "Outcome"), rows)
+    for number, attempt in enumerate(found.get("timeline", ()), 1):
+        outcome = attempt["outcome"] or "running"
+        say(f"Attempt {number}: {attempt['started_at']} to {attempt['ended_at'] or 'now'}: {outcome}")
+    if found.get("error"):
+        say(f"Error: {found['error']['message']}")
+    if found.get("next"):
+        say(f"There are more: add --cursor {found['next']}")
+
+
+def _outcome(call: dict[str, Any]) -> str:
+    if not call["error"]:
+        return str(call["status"])
+    ran = (
+        "it ran: a late result came"
+        if call["has_late_result"]
+        else "may have run"
+        if call["error"]["may_have_run"]
+        else "did not run"
+    )
+    return f"{call['error']['code']} ({ran})"
+
+
+@commands.command()
+@remote
+def explain(
+    target: Target, email: str, tool: Annotated[str | None, typer.Argument(help="Only this tool.")] = None
+) -> None:
+    """Say why a user does or does not get each tool. Describe the user with --roles, --region and --workspace."""
+    user = {"email": email, "roles": target.roles, "region": target.region, "workspace": target.workspace, "tool": tool}
+    with target.client(as_admin=True) as client:
+        found = client.request("POST", "admin/explain", user)
+    if target.json:
+        print_json(found)
+        return
+    rows = [(each["tool"], "yes" if each["allowed"] else "no", each["reason"]) for each in found["tools"]]
+    print_table(("Tool", "Allowed", "Why not"), rows, empty="No server lists such a tool.")
+    explained = {each["server"] for each in found["tools"]}
+    for server in found["servers"]:
+        if not server["allowed"] and server["server"] not in explained and not (tool and rows):
+            say(f"Server {server['server']}: {server['reason']}")
+
+
+@commands.command()
+@remote
+def probe(
+    target: Target,
+    file: Annotated[Path, typer.Argument(help="A file with an entry, or several.")],
+    name: Annotated[str | None, typer.Option(help="Only the entry with this name.")] = None,
+) -> None:
+    """Try entries from the gateway's own network, without saving them."""
+    from ..registry.entries import value_of
+
+    checks = []
+    with target.client(as_admin=True) as client:
+        for document in read_documents(file, target.json):
+            if name in (None, own_name := str(value_of(document, "Name"))):
+                found = client.request("POST", "admin/probe", document)
+                listed = "; ".join(
+                    [
+                        ", ".join(f"{each['name']} ({each['effect']})" for each in found["tools"]) or "no tools",
+                        *found["warnings"],
+                    ]
+                )
+                checks.append(Check(own_name, found["ok"], found["error"] or listed, found["fix"]))
+    if not checks:
+        fail(f"{file} has no such entry.", as_json=target.json)
+    report(checks, as_json=target.json)
+
+
+@commands.command()
+@remote
+def pins(
+    target: Target,
+    accept: Annotated[
+        str | None, typer.Option(metavar="CHANGE", help="Accept this change, as it is named in the list.")
+    ] = None,
+) -> None:
+    """Show what has changed on pinned servers; or accept one change."""
+    with target.client(as_admin=True) as client:
+        held = client.request("GET", "admin/pins")["tools"]
+        if accept:
+            if not (held := [each for each in held if _change_name(each) == accept]):
+                fail("That change is not waiting for review. It may have changed again.", as_json=target.json)
+            client.request(
+                "POST", f"admin/pins/{held[0]['server']}", {"tool": held[0]["tool"], "digest": held[0]["digest"]}
+            )
+    if target.json:
+        print_json({"accepted" if accept else "tools": held})
+    elif accept or not held:
+        say("Accepted." if accept else "No tool is held.")
+    else:
+        for each in held:
+            before, after = (pretty(form).splitlines() if form else [] for form in (each["accepted"], each["offered"]))
+            say(
+                "\n".join(
+                    difflib.unified_diff(before, after, "accepted", f"{each['server']}: {each['tool']}", lineterm="")
+                )
+            )
+            say(f"To accept: tool-gateway pins --accept {shlex.quote(_change_name(each))}\n")
+
+
+def _change_name(held: dict[str, Any]) -> str:
+    return f"{held['server']}/{held['tool']}/{held['digest']}"
+
+
+@commands.command()
+@remote
+def doctor(target: Target) -> None:
+    """Check settings, store, registry, tokens and every server, and name the fix for each fault.
+
+    If no gateway is running on this machine, it checks the one that `serve` would start here.
+    """
+    from ..client import Unanswered
+
+    try:
+        with target.client(as_admin=True) as client:
+            checks = [Check(**each) for each in client.request("GET", "admin/doctor")["checks"]]
+    except Unanswered as error:
+        if target.url != Target.url:
+            checks = [
+                Check(
+                    "gateway",
+                    False,
+                    str(error),
+                    "Check --url. An app that does not start names the bad setting in its log.",
+                )
+            ]
+        else:
+            checks = [
+                Check("gateway", True, "none is running, so this folder's settings are checked"),
+                *asyncio.run(_check_here()),
+            ]
+    report(checks, as_json=target.json)
+
+
+async def _check_here() -> list[Check]:
+    from ..auth import Caller
+    from ..functions import GatewayApp
+    from ..local.environment import local_environment
+    from ..operations.doctor import diagnose
+    from ..settings import load_settings
+
+    try:
+        gateway = GatewayApp(load_settings(local_environment())).gateway
+    except SettingsError as error:
+        return [Check("settings", False, str(error), "Correct it in the environment, or in local.settings.json.")]
+    try:
+        return await diagnose(gateway, Caller(email="operator@localhost", request_id="doctor"))
+    finally:
+        await gateway.close()

@@ -1,0 +1,48 @@
+"""Why each tool is in or out for a user. The reasons come from the function that decides."""
+
+from ..api.admin import ExplainRequest, Explanation, ServerVerdict, ToolVerdict
+from ..auth import Caller
+from ..auth.caller import role_set
+from ..catalog import Tool, denial
+from ..catalog.access import server_denial
+from ..gateway import Gateway
+from ..registry.entries import value_of
+from ..registry.entry import slug
+
+
+async def explain(gateway: Gateway, asked: ExplainRequest, request_id: str) -> Explanation:
+    roles = role_set(asked.roles.split(",") if isinstance(asked.roles, str) else asked.roles)
+    user = Caller(email=asked.email, roles=roles, region=asked.region, workspace=asked.workspace, request_id=request_id)
+    index = await gateway.snapshots.current()
+    found = index.servers | {server.entry.id: server for server in (await gateway.catalog.view(user)).servers}
+    servers, tools = [], []
+    for entry in index.registry.entries.values():
+        server = found.get(entry.id)
+        reason = server_denial(user, entry)
+        if not reason and server and server.status == "unavailable":
+            reason = f"the server is unavailable: {server.listing.error}"
+        servers.append(ServerVerdict(entry.id, reason is None, reason))
+        if server:
+            tools += [
+                _verdict(user, tool) for tool in server.tools.values() if asked.tool in (None, tool.name, tool.own_name)
+            ]
+            tools += [
+                ToolVerdict(f"{entry.id}__{each.tool}", entry.id, False, f"it is malformed: {each.reason}")
+                for each in server.listing.omitted
+                if asked.tool in (None, each.tool, f"{entry.id}__{each.tool}")
+            ]
+    servers += [
+        ServerVerdict(each.id, False, f"its entry is invalid: {each.reason}") for each in index.registry.rejected
+    ]
+    names = (value_of(document, "Name") for document in index.documents)
+    elsewhere = {slug(name) for name in names if isinstance(name, str)} - {each.server for each in servers}
+    reason = f"its Environment leaves out this gateway's, {gateway.settings.environment}"
+    return Explanation([*servers, *(ServerVerdict(server, False, reason) for server in sorted(elsewhere))], tools)
+
+
+def _verdict(user: Caller, tool: Tool) -> ToolVerdict:
+    reason = denial(user, tool)
+    schema = tool.definition["inputSchema"]
+    return ToolVerdict(
+        tool.name, tool.entry.id, reason is None, reason, tool.effect, tool.approval, tool.description, schema
+    )

@@ -1,0 +1,127 @@
+import json
+import re
+
+import pytest
+
+from ..support import scripted as do
+from ..support.harness import eventually
+from ..support.scripted import READ, WRITE, tool
+
+ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b\u202e[red]text[/red]"
+
+
+@pytest.fixture
+def as_seller(cli):
+    async def run(gateway, *arguments):
+        return await cli(*arguments, "--url", gateway.url, "--user", "seller@example.com", "--roles", "Sales")
+
+    return run
+
+
+async def test_a_servers_text_is_only_text_on_the_terminal(scripted, launch, as_seller):
+    server = await scripted([tool(READ) | {"description": ESCAPES}])
+    gateway = await launch(server.entry())
+    server.script += [
+        do.result({"content": [{"type": "text", "text": ESCAPES}]}),
+        do.result({"structuredContent": {"a": ESCAPES}}),
+    ] * 2
+    for arguments in (["tools"], ["tools", "--json"], ["call", READ], ["call", READ], ["call", READ, "--json"]):
+        output = (await as_seller(gateway, *arguments)).output
+        assert ("[red]text[/red]" in output, output.replace("\n", "").isprintable()) == (True, True), arguments
+
+
+async def test_a_call_shows_its_progress_and_exits_by_its_outcome(gateway, server, as_seller, monkeypatch):
+    async def report(seen):
+        response = await seen.stream()
+        params = {"progressToken": seen.params["_meta"]["progressToken"], "progress": 1, "total": 4, "message": "Busy"}
+        await response.write(do.event({"method": "notifications/progress", "params": params}))
+        await eventually(lambda: shown)
+        await response.write(do.event(seen.envelope(seen.run())))
+        return response
+
+    shown = []
+    monkeypatch.setattr("shared.cli.calls.plain", lambda text: shown.append(text) or text)
+    server.script += [report, do.run_and_drop, do.result({"content": [], "isError": True})]
+    result = await as_seller(gateway, "call", WRITE, '{"a": 1}')
+    assert (result.exit_code, result.stderr, json.loads(result.stdout)["arguments"]) == (0, " 25% Busy\n", {"a": 1})
+    assert "The tool may have run." in (await as_seller(gateway, "call", WRITE)).stdout
+    assert [(await as_seller(gateway, "call", *each)).exit_code for each in ([WRITE], ["nothing"], [WRITE, "{"])] == [
+        1,
+        1,
+        2,
+    ]
+    assert json.loads((await as_seller(gateway, "call", "nothing", "--json")).stdout)["error"]["code"] == "unknown_tool"
+    assert re.search(r"things +ok +4", (await as_seller(gateway, "servers")).stdout)
+
+
+async def test_approve_deny_and_cancel(launch, server, as_seller):
+    gateway = await launch(server.entry(Approval="user"))
+    held = [(await as_seller(gateway, "call", WRITE, f'{{"n": {n}}}')).stdout.split()[-1] for n in range(3)]
+    listed = (await as_seller(gateway, "approvals")).stdout
+    assert all(each in listed for each in (*held, '"n": 2'))
+    results = [await as_seller(gateway, *each) for each in zip(("approve", "deny", "cancel"), held, strict=True)]
+    assert ([each.exit_code for each in results], [run.params["arguments"] for run in server.runs]) == (
+        [0, 0, 0],
+        [{"n": 0}],
+    )
+    assert [(await as_seller(gateway, command, held[0])).exit_code for command in ("deny", "cancel")] == [1, 1]
+
+
+async def test_pins_shows_a_change_and_the_command_that_accepts_it(launch, server, cli):
+    gateway = await launch(server.entry(Pinned=True))
+    server.tools[0] = tool(READ) | {"description": "Changed."}
+    await gateway.refresh()
+    shown = (await cli("pins", "--url", gateway.url)).stdout
+    assert '+  "description": "Changed."' in shown
+    assert (
+        (await cli("pins", "--accept", shown.split()[-1], "--url", gateway.url)).exit_code,
+        len(await gateway.tools()),
+    ) == (0, 4)
+
+
+async def test_validate_is_offline_and_covers_every_environment(cli, tmp_path):
+    entry = {"Name": "A", "Url": "https://a.example.com/mcp", "roles": "*"}
+    file = tmp_path / "servers.json"
+    for entries, code in (
+        ([entry | {"Environment": each} for each in ("dev", "prod")], 0),
+        ([entry, entry | {"Environment": "prod"}], 1),
+    ):
+        file.write_text(json.dumps(entries))
+        result = await cli("registry", "validate", file)
+        assert (result.exit_code, "duplicate name" in result.stdout) == (code, bool(code))
+    assert (await cli("registry", "validate", tmp_path / "none.json")).exit_code == 1
+
+
+@pytest.mark.xdist_group("cosmos")
+async def test_a_file_drives_cosmos_db(launch, server, cosmos, cli, tmp_path):
+    async def run(command, entries, *more):
+        (file := tmp_path / "wanted.json").write_text(json.dumps(entries))
+        answer = json.loads((await cli("registry", command, file, *more, "--json", "--url", gateway.url)).stdout)
+        return answer.get("error") or {each["server"]: each["action"] for each in answer["changes"]}
+
+    await cosmos.put(server.entry(Headers={"X-Key": "s3cret"}))
+    await cosmos.put(server.entry(Name="Old"))
+    gateway = await launch(**cosmos.settings)
+    exported = json.loads((await cli("registry", "export", "--url", gateway.url)).stdout)
+    assert ("s3cret" in str(exported), await run("diff", exported)) == (False, {})
+    things = next(each for each in exported if each["Name"] == "Things")
+    wanted = [things | {"roles": "Admin"}, server.entry(Name="New"), server.entry(Name="Prod", Environment="prod")]
+    assert "Url" in (await run("apply", [*wanted, {"Name": "Bad"}]))["detail"]
+    assert await run("diff", wanted) == await run("apply", wanted) == {"things": "change", "new": "add", "old": "keep"}
+    assert (await run("apply", wanted, "--prune"), await run("diff", wanted)) == ({"old": "delete"}, {})
+    assert {each["Name"]: each.get("Headers") for each in await cosmos.documents()} == {
+        "Things": {"X-Key": "s3cret"},
+        "New": None,
+    }
+
+
+async def test_it_signs_in_with_the_azure_cli_for_the_scope_that_the_gateway_names(
+    launch, server, entra, cli, tmp_path
+):
+    gateway = await launch(server.entry(), **entra.settings)
+    answer = json.dumps({"accessToken": entra.user_token(), "expires_on": 4_000_000_000})
+    (az := tmp_path / "az").write_text(f"#!/bin/sh\necho \"$@\" > {tmp_path}/asked\necho '{answer}'\n")
+    az.chmod(0o700)
+    result = await cli("tools", "--url", gateway.url, PATH=str(tmp_path))
+    assert (result.exit_code, entra.settings["GATEWAY_AUDIENCE"] in (tmp_path / "asked").read_text()) == (0, True)
+    assert "https://" in (await cli("tools", "--url", "http://gateway.example.com")).stderr
