@@ -1,42 +1,105 @@
-"""What a call costs, beside a bare forwarder: `python -m benchmarks.cost`."""
+"""What a call, a list and a start cost: the gateway beside a bare forwarder and FastMCP's proxy, in turns."""
 
-import asyncio
+import json
 import statistics
+import time
+from collections import defaultdict
 from contextlib import ExitStack
+from functools import partial
 
-from .load import Work, drive, gateway_for, machine, megabytes, module_process, rest_call, spread, table
+from . import fleet
+from .load import (
+    Work,
+    client,
+    drive,
+    fastmcp_call,
+    fastmcp_for,
+    gateway_for,
+    headers_of,
+    judge,
+    mcp_call,
+    mcp_request,
+    megabytes,
+    milliseconds,
+    module_process,
+    rest_call,
+    spread,
+    table,
+)
 
 ROUNDS = 5
 CALLS = 4000
+FLOOR, PEER, REST, MCP = "Forwarder", "FastMCP", "Gateway, REST", "Gateway, /mcp"
 
 
-async def main():
-    work = Work()
+async def rest_list(http, url, user):
+    async with http.get(f"{url}/api/v1/tools", headers=headers_of(user)) as response:
+        return await response.read()
+
+
+async def time_to_list(process, lister, work):
+    async with client() as http:
+        listed = json.loads(await lister(http, process.url, "user@example.com"))
+        assert len(listed.get("result", listed)["tools"]) >= work.servers * work.tools
+        return statistics.median(await milliseconds(lambda: lister(http, process.url, "user@example.com"), 15))
+
+
+async def time_to_first_answer(make, call):
+    with make() as process:
+        async with client() as http:
+            assert (await call(http, process.url, "user@example.com", "s0", fleet.tool_name(0), 1))[
+                "structuredContent"
+            ]["n"] == 1
+        return time.perf_counter() - process.started_at
+
+
+async def run():
+    work, mcp_list = Work(), partial(mcp_request, method="tools/list")
+    figures = defaultdict(lambda: defaultdict(list))
     with ExitStack() as stack:
-        fleet = stack.enter_context(module_process("fleet", work.tools))
+        servers = stack.enter_context(module_process("fleet", work.tools)).url
         contenders = {
-            "Forwarder": stack.enter_context(module_process("forwarder", fleet.url)),
-            "Gateway": stack.enter_context(gateway_for(fleet.url, work.servers)),
+            FLOOR: (partial(module_process, "forwarder", servers), rest_call, None),
+            PEER: (partial(fastmcp_for, fleet.entries(servers, work.servers)), fastmcp_call, mcp_list),
+            REST: (partial(gateway_for, servers, work.servers), rest_call, rest_list),
+            MCP: (partial(gateway_for, servers, work.servers), mcp_call, mcp_list),
         }
-        runs = {name: [] for name in contenders}
+        running = {name: stack.enter_context(make()) for name, (make, _, _) in contenders.items()}
         for round_number in range(ROUNDS + 1):
-            for name, process in contenders.items():
-                figures = await drive(process, rest_call, work, CALLS, seed=round_number)
-                if round_number:  # The first round warms up.
-                    runs[name].append(figures)
-        rows = [
-            [
-                name,
-                *(spread([run[key] for run in runs[name]]) for key in ("cpu", "median", "p99")),
-                f"{megabytes(process):.0f}",
-            ]
-            for name, process in contenders.items()
-        ]
-    print(machine())
-    table(["", "CPU a call, ms", "Median, ms", "p99, ms", "Memory, MB"], rows)
-    floor, ours = (statistics.median(run["cpu"] for run in runs[name]) for name in contenders)
-    print(f"\nThe gateway takes {ours / floor:.2f} times the forwarder's CPU.")
+            for name, (make, call, lister) in contenders.items():
+                measured = await drive(
+                    running[name], call, work, CALLS // 4 if name == PEER else CALLS, seed=round_number
+                )
+                measured["list"] = await time_to_list(running[name], lister, work) if lister else None
+                measured |= {"memory": megabytes(running[name]), "start": await time_to_first_answer(make, call)}
+                for key, value in measured.items():
+                    if round_number and value:  # The first round warms up.
+                        figures[name][key].append(value)
 
+    columns = {
+        "cpu": "CPU a call, ms",
+        "median": "Median, ms",
+        "p99": "p99, ms",
+        "list": "List, ms",
+        "memory": "Memory, MB",
+        "start": "First answer, s",
+    }
+    table(
+        ["", *columns.values()],
+        [[name, *(spread(each[key]) if each[key] else "" for key in columns)] for name, each in figures.items()],
+    )
 
-if __name__ == "__main__":
-    asyncio.run(main())
+    def ratio(key, above, below):
+        return statistics.median(a / b for a, b in zip(figures[above][key], figures[below][key], strict=True))
+
+    targets = [
+        ("CPU of a REST call, over the forwarder's", ratio("cpu", REST, FLOOR), "at most", 2.5),
+        ("FastMCP's CPU, over a REST call's", ratio("cpu", PEER, REST), "at least", 5),
+        ("FastMCP's CPU, over a call's through /mcp", ratio("cpu", PEER, MCP), "at least", 2.5),
+        ("FastMCP's time to list, over REST's", ratio("list", PEER, REST), "at least", 20),
+        ("Memory with REST, over FastMCP's", ratio("memory", REST, PEER), "at most", 1),
+        ("Memory with /mcp, over FastMCP's", ratio("memory", MCP, PEER), "at most", 1),
+        ("Time to the first answer with REST, over FastMCP's", ratio("start", REST, PEER), "at most", 1),
+        ("Time to the first answer with /mcp, over FastMCP's", ratio("start", MCP, PEER), "at most", 1),
+    ]
+    judge(targets)

@@ -5,19 +5,24 @@ import json
 import os
 import platform
 import random
+import re
 import statistics
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import aiohttp
 import psutil
 
+from shared.upstream.protocol import MODERN_META, MODERN_VERSION
 from tests.support.processes import Process, free_port, gateway_process
+from tests.support.programs import virtual_environment
 
 from . import fleet
 
 CALLERS = 32
+FASTMCP = "4.2.10"
 UNLIMITED = {"GATEWAY_USER_CALLS_PER_MINUTE": "100000000"}  # The limit is still checked on every call.
 
 
@@ -42,6 +47,11 @@ def gateway_for(fleet_url, servers, **env):
     return gateway_process(env={"MCP_SERVERS": registry} | UNLIMITED | env)
 
 
+def fastmcp_for(entries):
+    urls = json.dumps({entry["Name"].lower(): entry["Url"] for entry in entries})
+    return module_process("fastmcp_proxy", urls, python=virtual_environment("fastmcp", f"fastmcp=={FASTMCP}"))
+
+
 def client():
     return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=120))
 
@@ -54,6 +64,42 @@ async def rest_call(http, url, user, server, tool, n, **fields):
     body = {"tool": f"{server}__{tool}", "arguments": {"n": n, "name": "Contoso"}, **fields}
     async with http.post(f"{url}/api/v1/calls", json=body, headers=headers_of(user)) as response:
         return json.loads(await response.read())["result"]
+
+
+async def mcp_request(http, url, user, method, headers=None, **params):
+    """The body of the answer, unparsed."""
+    routing = {
+        "MCP-Protocol-Version": MODERN_VERSION,
+        "Mcp-Method": method,
+        "Accept": "application/json, text/event-stream",
+    }
+    routing |= {"Mcp-Name": params["name"]} if "name" in params else {}
+    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": MODERN_META}}
+    async with http.post(f"{url}/mcp", json=body, headers=headers_of(user) | routing | (headers or {})) as response:
+        return await response.read()
+
+
+async def mcp_call(http, url, user, server, tool, n, separator="__"):
+    answer = await mcp_request(
+        http, url, user, "tools/call", name=f"{server}{separator}{tool}", arguments={"n": n, "name": "Contoso"}
+    )
+    return json.loads(answer)["result"]
+
+
+async def fastmcp_call(http, url, user, server, tool, n):
+    result = await mcp_call(http, url, user, server, tool, n, separator="_")
+    assert result["structuredContent"]["user"] is None  # A session that everyone shares cannot name the user.
+    return result | {"structuredContent": result["structuredContent"] | {"user": user}}
+
+
+async def milliseconds(work, times):
+    """How long each of several runs takes, one after another."""
+    taken = []
+    for _ in range(times):
+        started = time.perf_counter()
+        await work()
+        taken.append(1000 * (time.perf_counter() - started))
+    return taken
 
 
 def cpu_seconds(process):
@@ -90,7 +136,11 @@ async def drive(process, call, work, calls, callers=CALLERS, seed=1):
 
 def spread(values):
     """The median, and the range."""
-    return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
+    middle, least, most = (
+        f"{each:.0f}" if each >= 100 else f"{each:.3g}"
+        for each in (statistics.median(values), min(values), max(values))
+    )
+    return f"{middle} ({least} to {most})"
 
 
 def table(header, rows):
@@ -98,4 +148,20 @@ def table(header, rows):
 
 
 def machine():
-    return f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, Python {platform.python_version()}"
+
+
+def judge(targets):
+    """Each target is a name, the figure, `at most` or `at least`, and the bound."""
+    rows = [
+        [
+            name,
+            f"{figure:.2f}",
+            f"{sense} {bound}",
+            "yes" if (figure <= bound if sense == "at most" else figure >= bound) else "NO",
+        ]
+        for name, figure, sense, bound in targets
+    ]
+    table(["", "Measured", "Target", "Met"], rows)

@@ -17,6 +17,8 @@ from .record import Record
 
 CALLS = "calls/"
 
+_LONGEST_PAUSE_SECONDS = 5
+
 
 class Engine(Protocol):
     async def start(self, call_id: str, run: int) -> None:
@@ -61,7 +63,7 @@ class Ledger:
         self._documents = Documents(store, CALLS, Record, labels_of)
         self.needing_approval = OpenIndex(store, "open/held/", self._documents, clock)
         self._others = OpenIndex(store, "open/running/", self._documents, clock)
-        self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+        self._changes: WeakValueDictionary[str, asyncio.Future[Stored[Record]]] = WeakValueDictionary()
 
     async def accept(self, call: Record) -> tuple[Stored[Record], bool]:
         """Store the call and start it, unless one has its id. Returns the stored call, and whether it is this one."""
@@ -90,7 +92,7 @@ class Ledger:
         if latest is None:
             raise StoreError(f"the record of call {before.id} is gone")
         if applied:
-            await self._follow_up(before, latest.value)
+            await self._follow_up(before, latest)
         return latest, applied
 
     async def recover(self, stored: Stored[Record], *, even_if_not_due: bool = False) -> Stored[Record]:
@@ -109,16 +111,16 @@ class Ledger:
         """The record when it satisfies `until` or the time is up; the last one seen if the store is failing."""
         started = time.monotonic()
         while True:
-            changed = self._changes.setdefault(stored.value.id, asyncio.Event())
+            changed = self._changes.setdefault(stored.value.id, asyncio.get_running_loop().create_future())
             with suppress(StoreError):
                 stored = await self.recover(stored)
             waited = time.monotonic() - started
             if until(stored.value) or waited >= seconds:
                 return stored
-            with suppress(TimeoutError):  # A change made by this process ends the pause early.
-                await asyncio.wait_for(changed.wait(), min(max(0.05, waited / 8), 1, seconds - waited))
-            with suppress(StoreError):
-                stored = await self.read(stored.value.id, stored) or stored
+            # Each pause is a fifth of the wait so far, so that calls to a server that hangs cost the store little.
+            await asyncio.wait([changed], timeout=min(max(0.05, waited / 5), _LONGEST_PAUSE_SECONDS, seconds - waited))
+            with suppress(StoreError):  # A change made by this process needs no read.
+                stored = changed.result() if changed.done() else await self.read(stored.value.id, stored) or stored
 
     async def sweep(self, *, after_outage: bool = False) -> None:
         """Recover the open calls that nobody is asking about. After an outage, none waits to become overdue."""
@@ -127,9 +129,10 @@ class Ledger:
                 with suppress(StoreError):
                     await self.recover(stored, even_if_not_due=after_outage)
 
-    async def _follow_up(self, before: Record, after: Record) -> None:
+    async def _follow_up(self, before: Record, stored: Stored[Record]) -> None:
+        after = stored.value
         if after.revision != before.revision and (changed := self._changes.pop(after.id, None)):
-            changed.set()
+            changed.set_result(stored)
         if after.status == "running" and (after.run != before.run or before.status == "awaiting_approval"):
             await self._engine.start(after.id, after.run)
         if before.is_open and not after.is_open:

@@ -40,7 +40,7 @@ class Runner:
             return self._pause(call)
         if run < call.run:
             return None  # It has to wait, and a later orchestration is doing that.
-        return self._pause(call) or min(max(0.1, (ledger.clock() - call.ready_at) / 4), ledger.lease / 3)
+        return self._pause(call) or min(max(0.1, (ledger.clock() - call.ready_at) / 2), ledger.lease * 2 / 3)
 
     def _pause(self, call: Record) -> float:
         return max(0, (call.claim.until + 0.01 if call.claim else call.ready_at) - self._ledger.clock())

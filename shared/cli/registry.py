@@ -59,6 +59,22 @@ def validate(file: Path, as_json: Annotated[bool, typer.Option("--json", help="P
 
 @commands.command()
 @remote
+def refresh(target: Target) -> None:
+    """Have the gateway read its registry and list every server now."""
+    with target.client(as_admin=True) as client:
+        state = client.request("POST", "admin/refresh")
+    if target.json:
+        print_json(state)
+    else:
+        say(
+            "\n".join(
+                [f"{state['servers']} servers and {state['tools']} tools, from {state['source']}", *state["problems"]]
+            )
+        )
+
+
+@commands.command()
+@remote
 def export(target: Target) -> None:
     """Print the gateway's entries as a registry file. Secrets come out hidden, and `apply` leaves those as they are."""
     with target.client(as_admin=True) as client:

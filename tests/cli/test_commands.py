@@ -70,7 +70,7 @@ async def test_approve_deny_and_cancel(launch, server, as_seller):
 async def test_pins_shows_a_change_and_the_command_that_accepts_it(launch, server, cli):
     gateway = await launch(server.entry(Pinned=True))
     server.tools[0] = tool(READ) | {"description": "Changed."}
-    await gateway.refresh()
+    assert "get_thing is held" in (await cli("registry", "refresh", "--url", gateway.url)).stdout
     shown = (await cli("pins", "--url", gateway.url)).stdout
     assert '+  "description": "Changed."' in shown
     assert (

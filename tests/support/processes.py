@@ -54,6 +54,7 @@ class Process:
         return f"http://127.0.0.1:{self._ready}" if isinstance(self._ready, int) else self.match[1]
 
     def start(self):
+        self.started_at = time.perf_counter()
         self._earlier = len(self.output) if self._log.exists() else 0
         with self._log.open("ab") as log:
             self.popen = subprocess.Popen(

@@ -112,7 +112,11 @@ class Scripted:
         if self.legacy and method == "initialize":
             session = secrets.token_hex(8)
             self.sessions[session] = seen.headers.get("X-User-Email")
-            result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+            result = {
+                "protocolVersion": "2025-06-18",
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": self.name, "version": "1"},
+            }
             return seen.reply(result, headers={"Mcp-Session-Id": session, "Set-Cookie": f"affinity={session}"})
         if self.legacy and session not in self.sessions:
             return seen.error(-32600, "Session not found" if session else "Missing session ID", 404 if session else 400)

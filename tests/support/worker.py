@@ -94,12 +94,16 @@ async def main(read, write, repeats="0"):
             await worker.invoke(name, Datum(json.dumps({"IsPastDue": False}), "json"))
     report = {
         "tools": await worker.http("list_tools", "GET"),
-        "read": await worker.http("create_call", "POST", {"tool": read}),
-        "write": await worker.http("create_call", "POST", {"tool": write, "arguments": {"note": "private-argument"}}),
+        "read": await worker.http("create_call", "POST", {"tool": read, "arguments": {"n": 1}}),
+        "write": await worker.http(
+            "create_call", "POST", {"tool": write, "arguments": {"n": 2, "name": "private-argument"}}
+        ),
     }
     started = time.process_time()
     for _ in range(int(repeats)):
-        assert (await worker.http("create_call", "POST", {"tool": read}))["status"] == "completed"
+        assert (await worker.http("create_call", "POST", {"tool": read, "arguments": {"n": 1}}))[
+            "status"
+        ] == "completed"
     report["cpu_seconds"] = time.process_time() - started
     pumping.cancel()
     worker.backend.stop()

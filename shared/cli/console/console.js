@@ -20,7 +20,7 @@ function h(tag, properties, ...children) {
 
 const box = (className, ...children) => h("div", { className }, children);
 const faint = (text) => h("p", { className: "faint" }, text);
-const time = (iso) => new Date(iso).toLocaleString();
+const time = (iso) => new Date(iso).toLocaleString("sv").replace(" ", "\u00a0"); // Local time, as 2026-01-31 09:00:00
 const user = () => Object.fromEntries(new FormData(userForm));
 
 // An approver must see the exact arguments: no digit rounded away, and no character that is invisible or reorders others.
@@ -174,7 +174,7 @@ const failure = (error) => `${error.code}: ${error.message}. The tool ${error.ma
 async function calls() {
   const results = box("stack");
   const row = (call) => {
-    const steps = call.timeline.map((each) => h("li", {}, `${time(each.started_at)}: ${each.outcome?.replaceAll("_", " ") ?? "running"}`,
+    const steps = call.timeline.map((each) => h("li", {}, `${time(each.started_at).slice(11)} ${each.outcome?.replaceAll("_", " ") ?? "running"}`,
       each.ended_at && ` after ${new Date(each.ended_at) - new Date(each.started_at)} ms`));
     const timeline = h("details", {}, h("summary", {}, `${steps.length} ${steps.length === 1 ? "attempt" : "attempts"}`), h("ol", {}, steps),
       call.error && faint(failure(call.error)), call.has_late_result && faint("A late result shows that it ran."),

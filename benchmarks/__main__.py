@@ -1,0 +1,16 @@
+"""Every figure in docs/performance.md: `python -m benchmarks`, or name some of the parts."""
+
+import asyncio
+import sys
+
+from . import cost, faults, parts, scale
+from .load import FASTMCP, machine
+
+PARTS = {"cost": cost.run, "scale": scale.run, "parts": parts.run, "soak": scale.soak, "faults": faults.run}
+
+if unknown := set(sys.argv[1:]) - PARTS.keys():
+    sys.exit(f"There is no part named {unknown.pop()}. The parts are {', '.join(PARTS)}.")
+print(f"{machine()}, FastMCP {FASTMCP}")
+for name in sys.argv[1:] or PARTS:
+    print(f"\n## {name}", flush=True)
+    asyncio.run(PARTS[name]())
