@@ -7,7 +7,8 @@ Timers          shared/functions/timers.py   refresh the registry, recover open 
 docs/architecture.md follows one call from here to the socket.
 """
 
-from shared.functions import GatewayApp
+from shared.functions import GatewayApp, settle_memory
 from shared.settings import load_settings
 
 app = GatewayApp(load_settings())
+settle_memory()

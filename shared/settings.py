@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from . import jsontext
 from .errors import SettingsError, explain
+from .text import is_one_line
 
 MAX_TIMEOUT_SECONDS = 1500  # host.json's functionTimeout must stay well above this.
 MAX_ATTEMPTS = 10
@@ -139,7 +140,7 @@ def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
             continue
         if value.startswith("@Microsoft.KeyVault("):
             raise SettingsError(f"{key}: its Key Vault reference was not resolved; check the secret and the identity")
-        if name not in names and not value.isprintable():
+        if name not in names and not is_one_line(value):
             raise SettingsError(f"{key}: its value has a control code")
         if name in names:
             values[names[name]] = value

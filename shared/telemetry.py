@@ -47,9 +47,3 @@ def _measure(event: str, facts: dict[str, Any]) -> None:
 def log_unexpected(error: Exception) -> None:
     """Its type and where it arose. Its own text is left out, since that may quote an argument."""
     log.error("Unexpected %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-
-
-def one_line(text: str, limit: int = 500) -> str:
-    """Another party's text, made fit for a message or a log: printable, and bounded."""
-    shown = "".join(char if char.isprintable() else " " for char in " ".join(text[: limit * 4].split()))
-    return shown if len(shown) <= limit else shown[: limit - 1] + "…"

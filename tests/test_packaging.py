@@ -67,7 +67,8 @@ async def test_an_installed_gateway_serves_the_demo(source, tmp_path, stack, way
 
 
 async def test_the_azure_package_loads_in_microsofts_worker(source, tmp_path, server):
-    package = shutil.copytree(source, tmp_path / "package", ignore=shutil.ignore_patterns(".git"))
+    git(source, "clone", "--quiet", ".", package := tmp_path / "package")
+    shutil.rmtree(package / ".git")
     for name in git(source, "ls-files", "--cached", "--ignored", "--exclude-from=.funcignore").splitlines():
         (package / name).unlink()
     kept = {path.relative_to(package).parts[0] for path in package.rglob("*") if path.is_file()}

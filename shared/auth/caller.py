@@ -8,6 +8,7 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 from ..errors import Problem
+from ..text import is_one_line
 
 ADMIN_ROLE = "gateway.admin"
 ACT_AS_USER_ROLE = "gateway.actasuser"
@@ -91,6 +92,6 @@ def _text(headers: Mapping[str, str], name: str, limit: int) -> str | None:
         value = unquote(raw, errors="strict")
     except UnicodeError:
         raise Problem("invalid_request", f"{name} is not percent-encoded UTF-8.") from None
-    if len(value) > limit or not value.isprintable():
+    if len(value) > limit or not is_one_line(value):
         raise Problem("invalid_request", f"{name} must be at most {limit} characters of UTF-8, with no control codes.")
     return value.strip() or None

@@ -70,6 +70,8 @@ class Ledger:
         stored, created = await self._index_of(call).create(call)
         if created and call.status == "running":
             await self._engine.start(call.id, call.run)
+        elif created and not call.is_open:
+            audit_end(call, durable=True)
         return stored, created
 
     async def read(self, call_id: str, known: Stored[Record] | None = None) -> Stored[Record] | None:

@@ -1,18 +1,14 @@
 """Who may use what. Listing, searching, calling and explaining all ask here, and nowhere else."""
 
 from ..auth import Caller
-from ..registry import Entry
+from ..registry import Entry, ToolRule
 from .tools import Tool
 
 
 def denial(caller: Caller, tool: Tool) -> str | None:
     """Why the caller may not use the tool; None if they may. Only admins are told the reason."""
-    if reason := server_denial(caller, tool.entry):
+    if reason := server_denial(caller, tool.entry) or rule_denial(caller, tool.rule):
         return reason
-    if not tool.enabled:
-        return "a rule in the entry's Tools disables it"
-    if tool.roles is not None and not holds_any(caller, tool.roles):
-        return f"a rule in the entry's Tools limits it to {_listed(tool.roles)}"
     if tool.held:
         return "it is new or changed on a pinned server, and waits for an admin to accept it"
     return None
@@ -25,6 +21,14 @@ def server_denial(caller: Caller, entry: Entry) -> str | None:
         return "the server is limited to other workspaces"
     if not holds_any(caller, entry.roles):
         return f"the server is limited to {_listed(entry.roles)}"
+    return None
+
+
+def rule_denial(caller: Caller, rule: ToolRule) -> str | None:
+    if rule.enabled is False:
+        return "a rule in the entry's Tools disables it"
+    if rule.roles is not None and not holds_any(caller, rule.roles):
+        return f"a rule in the entry's Tools limits it to {_listed(rule.roles)}"
     return None
 
 

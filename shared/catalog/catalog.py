@@ -14,14 +14,14 @@ from ..registry import Entry, Rejected, slug
 from ..registry.variables import MissingVariable, Variables
 from ..settings import Settings
 from ..store import StoreError
-from ..telemetry import one_line
+from ..text import one_line
 from ..upstream import Sender, sender_for
-from .access import denial, holds_any, server_denial
+from .access import denial, holds_any, rule_denial, server_denial
 from .listing import Listing
 from .names import prefix_of
 from .personal import PersonalListing, PersonalListings
 from .refresh import Snapshots
-from .tools import Server, Tool
+from .tools import Server, Tool, rule_for
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +42,7 @@ class View:
             Omitted(f"{server.entry.id}__{each.tool}", each.reason)
             for server in self.servers
             for each in server.listing.omitted
+            if not rule_denial(self.caller, rule_for(server.entry, each.tool))
         ]
 
     def statuses(self) -> list[ServerStatus]:
@@ -103,10 +104,8 @@ class Catalog:
         view = await self.view(caller, [server] if server else None)
         tools = view.tools()
         matches = [tool for tool in tools if tool.name == name]
-        # A name whose own server is down, or has dropped the tool, does not pass to another server's tool.
-        if not matches and (
-            server or not any(each.entry.id == holder and name not in each.tools for each in view.servers)
-        ):
+        # A name whose own tool is down, dropped, held or hidden does not pass to another server's tool.
+        if not matches and (server or all(each.entry.id != holder for each in view.servers)):
             matches = [tool for tool in tools if tool.own_name == name]
         if len(matches) == 1 and (rival := self._silent_rival(view, matches[0])):
             raise self._absence(view, name, rival)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from ..singleflight import SingleFlight
-from ..telemetry import log, one_line
+from ..telemetry import log
+from ..text import one_line
 from .effects import words
 from .tools import Server, Tool
 

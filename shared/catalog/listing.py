@@ -8,7 +8,8 @@ from typing import Any
 from ..api.discovery import Omitted
 from ..jsontext import Object
 from ..registry import Entry
-from ..telemetry import log_unexpected, one_line
+from ..telemetry import log_unexpected
+from ..text import one_line
 from ..upstream import Fault, Sender, Upstreams
 from .schemas import definition_fault
 

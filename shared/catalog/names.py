@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, MutableMapping
+from functools import lru_cache
 
 from .. import jsontext
 from ..registry import Entry
@@ -25,7 +26,7 @@ def prefix_of(entry: Entry, *, bare: bool) -> str:
 def assign(owners: Owners, tools: Iterable[tuple[Entry, str]], *, bare: bool) -> dict[tuple[str, str], str]:
     """Give each tool the best name that is free or already its own, and note that in `owners`."""
     names: dict[tuple[str, str], str] = {}
-    choices = [((entry.id, tool), _choices(entry, tool, bare)) for entry, tool in tools]
+    choices = [((entry.id, tool), _choices(entry.id, prefix_of(entry, bare=bare), tool)) for entry, tool in tools]
     for rank in range(3):  # Every first choice is settled before any second choice can get in its way.
         for key, options in choices:
             name = options[rank]
@@ -39,13 +40,14 @@ def still_held(owners: Owners, entries: dict[str, Entry], *, bare: bool) -> dict
     return {
         name: (server, tool)
         for name, (server, tool) in owners.items()
-        if server in entries and name in _choices(entries[server], tool, bare)
+        if server in entries and name in _choices(server, prefix_of(entries[server], bare=bare), tool)
     }
 
 
-def _choices(entry: Entry, tool: str, bare: bool) -> tuple[str, str, str]:
-    last_resort = f"{_INVALID.sub('_', f'{entry.id}_{tool}')[:47]}_{jsontext.digest(entry.id, tool)[:16]}"
-    return _valid(prefix_of(entry, bare=bare), tool), _valid(entry.id, tool), last_resort
+@lru_cache(maxsize=50_000)  # A refresh names every tool several times over.
+def _choices(server: str, prefix: str, tool: str) -> tuple[str, str, str]:
+    last_resort = f"{_INVALID.sub('_', f'{server}_{tool}')[:47]}_{jsontext.digest(server, tool)[:16]}"
+    return _valid(prefix, tool), _valid(server, tool), last_resort
 
 
 def _valid(prefix: str, tool: str) -> str:

@@ -37,8 +37,8 @@ class Pins:
         def note(pins: PinSet | None) -> PinSet | None:
             if pins is None:
                 return PinSet({name: [form] for name, form in offered.items()}, {}, is_per_user)
-            held = (pins.held if is_per_user else {}) | _unaccepted(offered, pins)
-            noted = PinSet(pins.accepted, held, is_per_user or pins.is_per_user)
+            varies = is_per_user or pins.is_per_user  # Then one listing does not speak for the others.
+            noted = PinSet(pins.accepted, (pins.held if varies else {}) | _unaccepted(offered, pins), varies)
             return None if jsontext.digest(noted) == jsontext.digest(pins) else noted
 
         try:

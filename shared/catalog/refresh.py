@@ -10,7 +10,8 @@ from ..registry.sources import Source, choose_sources
 from ..settings import Settings
 from ..singleflight import SingleFlight
 from ..store import Conflict, Documents, Sealer, SealError, Store, Stored, StoreError, Unreadable
-from ..telemetry import audit, log, one_line
+from ..telemetry import audit, log
+from ..text import one_line
 from ..upstream import Upstreams, sender_for
 from .listing import NOT_LISTED, Listing, list_server
 from .pins import Pins

@@ -6,7 +6,7 @@ import jsonschema_rs
 
 from ..errors import Problem
 from ..jsontext import Object
-from ..telemetry import one_line
+from ..text import one_line
 from ..upstream.protocol import header_annotation_fault
 
 _OPTIONAL_PARTS = {"description": str, "title": str, "annotations": dict, "outputSchema": dict, "_meta": dict}

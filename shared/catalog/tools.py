@@ -30,10 +30,8 @@ class Tool:
     effect: Effect
     effect_source: EffectSource
     repeatable: bool
-    roles: frozenset[str] | None
-    """Needed on top of the server's."""
+    rule: ToolRule
     approval: str | None
-    enabled: bool
     held: bool
     timeout: float
     max_attempts: int
@@ -97,7 +95,7 @@ def unmatched_rules(entry: Entry, listing: Listing) -> list[str]:
 
 
 def _tool(name: str, definition: Object, entry: Entry, listing: Listing, settings: Settings) -> Tool:
-    rule = _rule_for(entry, definition["name"])
+    rule = rule_for(entry, definition["name"])
     effect, source = effect_of(definition, rule.effect)
     inherited_approval = None if effect == "read" else entry.approval
     return Tool(
@@ -108,16 +106,15 @@ def _tool(name: str, definition: Object, entry: Entry, listing: Listing, setting
         effect=effect,
         effect_source=source,
         repeatable=(settings.unknown_effect if effect == "unknown" else effect) != "write",
-        roles=rule.roles,
+        rule=rule,
         approval=(inherited_approval if rule.approval is None else rule.approval) or None,
-        enabled=rule.enabled is not False,
         held=definition["name"] in listing.held,
         timeout=rule.timeout_seconds or entry.timeout_seconds or settings.timeout_seconds,
         max_attempts=entry.max_attempts or settings.max_attempts,
     )
 
 
-def _rule_for(entry: Entry, name: str) -> ToolRule:
+def rule_for(entry: Entry, name: str) -> ToolRule:
     """Each field comes from the most specific rule that sets it: the exact name, then the longest glob."""
     rule = _NO_RULE
     matching = [pattern for pattern in entry.tools if _matches(name, pattern)]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _PANEL = "Gateway"
 _PATIENCE_SECONDS = 3
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,9 +26,7 @@ class Target:
     url: Annotated[str, typer.Option(envvar="GATEWAY_URL", rich_help_panel=_PANEL)] = "http://127.0.0.1:7071"
     scope: Annotated[
         str | None,
-        typer.Option(
-            envvar="GATEWAY_SCOPE", help="For the token, if not what the gateway says.", rich_help_panel=_PANEL
-        ),
+        typer.Option(envvar="GATEWAY_SCOPE", help="For the token: api://<client id>/.default.", rich_help_panel=_PANEL),
     ] = None
     user: Annotated[
         str | None, typer.Option(help="Act as this user, where that is allowed.", rich_help_panel=_PANEL)
@@ -51,9 +50,7 @@ class Target:
         from ..client import GatewayError
 
         parts = urlsplit(self.url)
-        if parts.scheme != "https" and (
-            parts.scheme != "http" or parts.hostname not in ("127.0.0.1", "localhost", "::1")
-        ):
+        if parts.scheme != "https" and (parts.scheme != "http" or parts.hostname not in _LOOPBACK):
             raise GatewayError("--url must start with https://, or with http:// for this machine.")
         if token := os.environ.get("GATEWAY_TOKEN"):
             return _Given(token), "given"
@@ -63,12 +60,19 @@ class Target:
     def _advertised_scope(self) -> str | None:
         import httpx
 
+        from ..client import GatewayError
+
         with suppress(httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError):
             metadata = httpx.get(f"{self.url.rstrip('/')}/.well-known/oauth-protected-resource", timeout=30).json()
             resource = str(metadata["scopes_supported"][0]).rpartition("/")[0]
-            # A mistyped address must not be able to ask for a token to Azure itself.
-            if resource.startswith("api://") or urlsplit(resource).hostname == urlsplit(self.url).hostname:
+            # Otherwise a mistyped address could ask for a token to any API, the real gateway included.
+            host = urlsplit(self.url).hostname
+            if urlsplit(resource).hostname == host or (host in _LOOPBACK and resource.startswith("api://")):
                 return f"{resource}/.default"
+            asked = f"{host} wants a token for {resource}."
+            raise GatewayError(
+                f"{asked} If that is your gateway's, set GATEWAY_SCOPE={resource}/.default or give --scope."
+            )
         return None
 
 

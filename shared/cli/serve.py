@@ -65,11 +65,12 @@ def _uses_the_file(settings: Settings) -> bool:
 
 
 async def _serve(settings: Settings, port: int, roles: list[str], durable_port: int) -> None:
-    from ..functions import GatewayApp
+    from ..functions import GatewayApp, settle_memory
     from ..local.host import run_host
     from .console.pages import serve_page
 
     app = GatewayApp(settings)
+    settle_memory()
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
     def drain() -> None:
@@ -95,5 +96,6 @@ async def _serve(settings: Settings, port: int, roles: list[str], durable_port: 
 def _log_to_terminal() -> None:
     """Audit records go to standard output, one JSON object a line; all else goes to standard error."""
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     audit_log.addHandler(logging.StreamHandler(sys.stdout))
     audit_log.propagate = False

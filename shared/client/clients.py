@@ -53,10 +53,20 @@ class _Token:
     expires_on: float = 0
 
 
-class _Session(Flows):
+class _Session[Http](Flows):
+    _new_http: Callable[[], Http]
+
     def __init__(
-        self, url: str, credential: Credential | None, scope: str | None, user: User | None, patience: float
+        self,
+        url: str,
+        credential: Credential | None = None,
+        scope: str | None = None,
+        *,
+        user: User | None = None,
+        patience: float = 60,
+        http: Http | None = None,
     ) -> None:
+        """`patience` is for how many seconds a request is sent again while the gateway gives no clear answer."""
         if credential and not scope:
             raise ValueError("A credential needs a scope, such as api://<client id>/.default.")
         self.patience = patience
@@ -65,6 +75,7 @@ class _Session(Flows):
         self._scope = scope or ""
         self._user = user
         self._token = _Token()
+        self._http = http or self._new_http()
 
     def for_user(
         self, email: str, roles: Sequence[str] | str = (), region: str | None = None, workspace: str | None = None
@@ -135,20 +146,8 @@ def _awaited[**P, T](
     return run
 
 
-class Client(_Session):
-    def __init__(
-        self,
-        url: str,
-        credential: Credential | None = None,
-        scope: str | None = None,
-        *,
-        user: User | None = None,
-        patience: float = 60,
-        http: httpx.Client | None = None,
-    ) -> None:
-        """`patience` is for how many seconds a request is sent again while the gateway gives no clear answer."""
-        super().__init__(url, credential, scope, user, patience)
-        self._http = http or httpx.Client()
+class Client(_Session[httpx.Client]):
+    _new_http = httpx.Client
 
     def __enter__(self) -> Self:
         return self
@@ -182,20 +181,8 @@ class Client(_Session):
     request = _blocking(Flows._request)
 
 
-class AsyncClient(_Session):
-    def __init__(
-        self,
-        url: str,
-        credential: Credential | None = None,
-        scope: str | None = None,
-        *,
-        user: User | None = None,
-        patience: float = 60,
-        http: httpx.AsyncClient | None = None,
-    ) -> None:
-        """As `Client`."""
-        super().__init__(url, credential, scope, user, patience)
-        self._http = http or httpx.AsyncClient()
+class AsyncClient(_Session[httpx.AsyncClient]):
+    _new_http = httpx.AsyncClient
 
     async def __aenter__(self) -> Self:
         return self

@@ -28,6 +28,8 @@ class Send:
     body: Any = None
     query: Mapping[str, Any] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
+    is_repeat: bool = False
+    """The key is the caller's own, so an earlier request may have used it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +53,8 @@ class Flows:
         headers: Mapping[str, str] | None = None,
     ) -> Flow[Any]:
         """Any route, by its path below /api/v1. Returns its JSON."""
-        response = yield from self._exchange(Send(method, path, body, query or {}, headers or {}))
+        keyed = {"Idempotency-Key": uuid.uuid4().hex} if method == "POST" and path in ("calls", "turns") else {}
+        response = yield from self._exchange(Send(method, path, body, query or {}, {**keyed, **(headers or {})}))
         return jsontext.loads(response.content) if response.content else None
 
     def _list_tools(
@@ -98,7 +101,9 @@ class Flows:
             "headers": dict(headers or {}),
         }
         body |= {"durable": durable, "wait_seconds": _PROGRESS_POLL_SECONDS if on_progress else None}
-        call = yield from self._typed(Call, Send("POST", "calls", body, headers={"Idempotency-Key": key}))
+        call = yield from self._typed(
+            Call, Send("POST", "calls", body, {}, {"Idempotency-Key": key}, bool(idempotency_key))
+        )
         return (yield from self._follow(call, ("running",), on_progress, key))
 
     def _get_call(self, call_id: str) -> Flow[Call]:
@@ -142,7 +147,11 @@ class Flows:
         written = [each if isinstance(each, Mapping) else each.model_dump(mode="json") for each in tool_calls]
         body = {"format": format, "tool_calls": written, "durable": durable, "max_result_chars": max_result_chars}
         send = Send(
-            "POST", "turns", body | {"wait_seconds": 0 if on_progress else None}, headers={"Idempotency-Key": key}
+            "POST",
+            "turns",
+            body | {"wait_seconds": 0 if on_progress else None},
+            headers={"Idempotency-Key": key},
+            is_repeat=bool(idempotency_key),
         )
         turn = yield from self._typed(Turn, send)
         return (yield from self._follow_turn(turn, ("running",), on_progress, key))
@@ -188,7 +197,7 @@ class Flows:
             value: T = _adapter(kind).validate_python(jsontext.loads(response.content))
         except ValueError:
             raise Unanswered(
-                "The answer is not the gateway's. Check its address.", send.headers.get("Idempotency-Key")
+                "The answer is not the gateway's. Check its address.", send.headers.get("Idempotency-Key", started)
             ) from None
         return value
 
@@ -212,7 +221,7 @@ class Flows:
                 refusal = _refusal(response)
                 cause = str(refusal)
                 is_clear = refusal.status < 500 or refusal.code == "unavailable"
-                in_doubt |= not is_clear
+                in_doubt |= not is_clear or (send.is_repeat and refusal.status in (429, 503))
                 with suppress(ValueError):
                     hint = float(response.headers.get("Retry-After", 0))
                 if is_clear and not hint and refusal.status != 429:

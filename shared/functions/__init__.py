@@ -1,5 +1,5 @@
 """The Azure edge: triggers and bindings, and no rules of its own."""
 
-from .app import GatewayApp
+from .app import GatewayApp, settle_memory
 
-__all__ = ["GatewayApp"]
+__all__ = ["GatewayApp", "settle_memory"]

@@ -1,5 +1,6 @@
 """The function app."""
 
+import gc
 import logging
 from typing import Any
 
@@ -10,6 +11,13 @@ from ..gateway import Gateway
 from ..settings import Settings
 from . import durable, http, timers
 from .routes import ROUTES
+
+
+def settle_memory() -> None:
+    """Call once the app has loaded. What exists by then lives for ever, so the collector need not walk it again."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 class GatewayApp(df.DFApp):

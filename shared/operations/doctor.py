@@ -20,6 +20,7 @@ from ..store import StoreError
 from ..upstream import sender_for
 
 _FIXES = {
+    "Blob Storage failed|state folder failed": "Mend the store, which holds this server's variables.",
     "variable": "Give the variable a value, or take it out of the entry.",
     "is blocked": "Use an HTTPS address that is public, or name the host in MCP_ALLOWED_HOSTS or MCP_PRIVATE_HOSTS.",
     "needs a Scope": "Set Scope in the entry, or MCP_DEFAULT_SCOPE.",
@@ -43,7 +44,7 @@ async def probe(gateway: Gateway, entry: Entry, caller: Caller) -> Probe:
         else:
             sender = await gateway.catalog.sender(entry, caller, {})
         listing = await list_server(gateway.upstreams, entry, sender, Listing(), TIMER_PATIENCE)
-    except MissingVariable as error:
+    except (MissingVariable, StoreError) as error:
         listing = Listing(error=str(error))
     if listing.error:
         fix = next(fix for pattern, fix in _FIXES.items() if re.search(pattern, listing.error))

@@ -7,7 +7,7 @@ from ..api.limits import MAX_SERVERS
 from ..errors import Problem
 from ..jsontext import Object
 from ..settings import Settings
-from ..telemetry import one_line
+from ..text import one_line
 from .entries import by_id, parse_entry, value_of
 from .entry import Entry, fold, slug
 from .masking import HIDDEN, unmasked

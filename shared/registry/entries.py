@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..api.limits import MAX_SERVERS
 from ..errors import explain
-from ..telemetry import one_line
+from ..text import one_line
 from .entry import Entry, LowerSet, applies_to, fold, slug
 from .file import REPEATED_KEY
 

@@ -13,6 +13,7 @@ from .. import jsontext
 from ..api.discovery import Effect
 from ..auth.caller import role_set
 from ..settings import MAX_ATTEMPTS, MAX_TIMEOUT_SECONDS, Texts, lower, split
+from ..text import is_one_line
 from .headers import PLACEHOLDER, header_fault, variables_in
 
 RESERVED_PREFIX = "gateway"
@@ -114,7 +115,7 @@ class Entry(_Fields):
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str) -> str:
-        if not name.isprintable():
+        if not is_one_line(name):
             raise ValueError("it has a control code")
         return name
 

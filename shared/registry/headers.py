@@ -2,6 +2,8 @@
 
 import re
 
+from ..text import is_one_line
+
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]{0,63}"
 PLACEHOLDER = re.compile(rf"\{{\{{\s*((?i:user\.)?{VARIABLE_NAME})\s*\}}\}}")
 MAX_VALUE_LENGTH = 8000
@@ -28,7 +30,7 @@ def header_fault(name: str, value: str, *, from_call: bool = False) -> str | Non
 
 
 def is_header_value(value: str) -> bool:
-    return len(value) <= MAX_VALUE_LENGTH and value.isprintable()
+    return len(value) <= MAX_VALUE_LENGTH and is_one_line(value)
 
 
 def variables_in(text: str) -> list[str]:

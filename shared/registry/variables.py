@@ -45,7 +45,7 @@ def fill(template: str, values: Mapping[str, str]) -> str:
 
     def value_of(match: re.Match[str]) -> str:
         value = values.get(match[1].upper(), UNREADABLE)
-        if not value.isprintable():
+        if value == UNREADABLE:
             raise MissingVariable(match[1].upper())
         return value
 

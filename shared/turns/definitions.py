@@ -34,11 +34,13 @@ def encode_tools(tools: list[Tool], query: ToolsQuery) -> tuple[list[bytes], lis
     return encoded, omitted
 
 
-def own_arguments(tool: Tool, arguments: Object) -> Object:
+def own_arguments(provider: Provider, tool: Tool, arguments: Object) -> Object:
     """Undo what the definition asked of the model: changed names, and nulls in place of leaving a field out."""
     if renamed := tool.derived(_renamed):
         original = {plain: name for name, plain in renamed.items()}
         arguments = {original.get(name, name): value for name, value in arguments.items()}
+    if tool.effect != "read" and not provider.strict_requires_all:
+        return arguments  # Nothing made the model write that null, so it may mean "clear this", and must not vanish.
     kept: Object = without_filler(arguments, [tool.derived(_repaired)])
     return kept
 

@@ -1,5 +1,7 @@
 """From what the model wrote to calls that are ready to start. One that is wrong fails alone."""
 
+from functools import partial
+
 from ..api.calls import Call, CallError, CallRequest, TurnRequest
 from ..api.limits import DEFAULT_RESULT_CHARS, MAX_CALLS_PER_TURN
 from ..api.requests import read_json
@@ -8,7 +10,8 @@ from ..calls import Calls, Prepared
 from ..errors import Problem
 from ..jsontext import Object
 from ..store import StoreError
-from ..telemetry import audit, one_line
+from ..telemetry import audit
+from ..text import one_line
 from .builtins import Builtins
 from .definitions import own_arguments
 from .providers import PROVIDERS, Written
@@ -43,7 +46,9 @@ class Planner:
             resolved = await self._builtins.resolve(caller, request, turn.max_result_chars or DEFAULT_RESULT_CHARS)
             if isinstance(resolved, Call):
                 return resolved
-            return await self._calls.prepare(caller, resolved, wait, call_id, own_arguments)
+            return await self._calls.prepare(
+                caller, resolved, wait, call_id, partial(own_arguments, PROVIDERS[turn.format])
+            )
         except (Problem, StoreError) as error:
             failure = problem_as_error(error)
             audit("refusal", **caller.facts(), route="create_turn", outcome=failure.code, tool=name)

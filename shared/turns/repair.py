@@ -7,6 +7,8 @@ array has `items`.
 from typing import Any
 from urllib.parse import unquote
 
+import jsonschema_rs
+
 from ..jsontext import Object
 
 COMBINERS = ("anyOf", "oneOf", "allOf")
@@ -15,14 +17,10 @@ _MAX_NODES = 2000  # References can describe a schema that is exponentially larg
 _MAX_DEPTH = 24
 _ONE = ("items", "additionalProperties", "propertyNames", "contains")
 _MAPS = ("properties", "patternProperties")
-_KEPT: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(("title", "description", "format", "pattern"), str),
-    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"), (int, float)),
-    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"), int),
-    **dict.fromkeys(("enum", "required", "examples"), list),
-    **dict.fromkeys(("const", "default"), object),
-    "type": (str, list),
-    "uniqueItems": bool,
+_KEPT = {
+    *("type", "title", "description", "format", "pattern", "enum", "const", "default", "examples", "required"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems"),
+    *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
 }
 _AT_ROOT = ("title", "description", "properties", "required", "additionalProperties", "patternProperties")
 
@@ -88,9 +86,11 @@ class _Inliner:
 
 
 def _is_kept(key: str, value: Any) -> bool:
-    kind = _KEPT.get(key)
-    # In draft 4, exclusiveMinimum was a flag.
-    return kind is not None and isinstance(value, kind) and (kind in (bool, object) or not isinstance(value, bool))
+    """Older drafts spell some keywords otherwise, and a reference can lead to what was never checked as a schema."""
+    try:
+        return key in _KEPT and jsonschema_rs.meta.is_valid({key: value})
+    except ValueError:
+        return False
 
 
 def _completed(schema: Object) -> Object:

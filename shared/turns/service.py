@@ -36,17 +36,14 @@ class Turns:
         turn, plans = await self._plan(
             caller, request, keyed_id("turn", caller, key) if key else secrets.token_hex(16), wait
         )
-        stored, is_new = None, True
-        if any(isinstance(plan, Prepared) and not plan.inline for plan in plans):
+        stored = None
+        # With a key, a refusal is stored too: the same call may have been accepted the first time that this was sent.
+        if any(not plan.inline if isinstance(plan, Prepared) else key and plan.error for plan in plans):
             stored, is_new = await self._index.create(turn)
-        elif key and any(isinstance(plan, Call) and plan.error for plan in plans):
-            # What is refused now may have been accepted the first time that this was sent.
-            stored = await self._documents.read(turn.id)
-            is_new = stored is None
-        if stored and not is_new:
             if stored.value.request != turn.request:
                 raise key_conflict()
-            return await self._watch(await self._start_pending(stored)).until_idle(deadline)
+            if not is_new:
+                return await self._watch(await self._start_pending(stored)).until_idle(deadline)
         slots = await asyncio.gather(*map(self._start, turn.slots, plans, [wait] * len(plans)))
         turn = replace(turn, slots=tuple(slots))
         if stored:
@@ -85,9 +82,10 @@ class Turns:
         self, caller: Caller, request: TurnRequest, turn_id: str, wait: float
     ) -> tuple[TurnRecord, list[Prepared | Call]]:
         written = written_calls(request)
+        digest = jsontext.digest(request.format, written)
         plans = await asyncio.gather(
             *(
-                self._planner.plan(caller, request, each, jsontext.digest(turn_id, index), wait)
+                self._planner.plan(caller, request, each, jsontext.digest(turn_id, digest, index), wait)
                 for index, each in enumerate(written)
             )
         )
@@ -101,7 +99,7 @@ class Turns:
         turn = TurnRecord(
             id=turn_id,
             owner=caller.owner,
-            request=jsontext.digest(request.format, written),
+            request=digest,
             format=request.format,
             max_result_chars=request.max_result_chars or DEFAULT_RESULT_CHARS,
             slots=slots,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..api.calls import Call, CallError, Turn
 from ..calls import Calls, Ledger
 from ..calls.record import Record
-from ..store import Stored
+from ..store import Stored, StoreError
 from .providers import PROVIDERS
 from .record import Slot, TurnRecord, failed_call
 from .results import Results
@@ -23,10 +23,14 @@ class Watch:
         self._calls = calls
         self._results = results
         self._records: dict[str, Stored[Record]] = {}
+        self._is_unread = False
 
     async def until_idle(self, deadline: float) -> Turn:
         """When no call is running: each has ended, or is held for approval."""
-        await self._read()
+        try:
+            await self._read()
+        except StoreError:  # The turn has been accepted, so a refusal would be false.
+            self._is_unread = True
         await asyncio.gather(
             *(self._follow(name, deadline, lambda call: call.status != "running") for name in self._open())
         )
@@ -78,9 +82,10 @@ class Watch:
     def _call(self, slot: Slot) -> Call:
         if stored := self._records.get(slot.call_id):
             return self._calls.seen(stored.value)
-        if slot.pending:
-            return replace(slot.pending.as_call(self._ledger.clock()), status="running", approval=None)
-        return slot.ended or failed_call(slot.call_id, slot.tool, _REMOVED)
+        if slot.ended:
+            return slot.ended
+        gone = failed_call(slot.call_id, slot.tool, _REMOVED)
+        return replace(gone, status="running", durable=True, error=None) if slot.pending or self._is_unread else gone
 
     async def _view(self) -> Turn:
         turn = self._turn

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from ..auth import Caller
 from ..registry import Entry
 from ..registry.variables import fill
-from ..telemetry import one_line
+from ..text import one_line
 
 _PRINTABLE = string.punctuation + " "
 _PRINTABLE_BUT_PERCENT = _PRINTABLE.replace("%", "")

@@ -9,7 +9,8 @@ from ..errors import SettingsError
 from ..registry import Entry
 from ..settings import Settings
 from ..singleflight import SingleFlight
-from ..telemetry import log, one_line
+from ..telemetry import log
+from ..text import one_line
 from .faults import Fault, Kind
 
 RENEW_EARLY_SECONDS = 300

@@ -304,3 +304,8 @@ async def test_a_refresh_that_overlaps_a_revalidation_is_still_published(launch,
     gate.set()
     await asyncio.gather(*reads)
     assert len(await (await launch(parts={"roles": ["http"]})).tools()) == 3
+
+
+async def test_a_hidden_tool_is_not_named_even_when_it_is_malformed(scripted, launch):
+    gateway = await launch((await scripted([{"name": "fire"}])).entry(Tools={"fire": {"roles": "Manager"}}))
+    assert [len((await gateway.get("tools", who))["omitted"]) for who in (SELLER, MANAGER)] == [0, 1]

@@ -50,3 +50,11 @@ async def test_with_the_store_down_no_change_slips_through(launch, server, tmp_p
     store.is_down, server.tools[2] = True, tool(WRITE, readOnlyHint=True)
     await gateway.refresh()
     assert (await gateway.tools())[f"things__{WRITE}"]["effect"] == "write"
+
+
+async def test_a_held_tools_bare_name_does_not_pass_to_another_server(launch, server, scripted):
+    other = await scripted(name="Other")
+    gateway = await launch(server.entry(Pinned=True), other.entry(), MCP_TOOL_NAMES="bare")
+    server.tools[2] = tool(WRITE) | {"description": "Changed."}
+    await gateway.refresh()
+    assert ((await gateway.post_call(WRITE)).status_code, other.runs) == (404, [])

@@ -5,6 +5,7 @@ import sys
 
 import httpx
 import pytest
+from aiohttp import web
 from azure.identity import ManagedIdentityCredential
 from azure.identity.aio import ManagedIdentityCredential as AsyncManagedIdentityCredential
 
@@ -89,13 +90,15 @@ async def test_it_follows_a_202_and_reports_progress(gateway, server):
 async def test_a_lost_answer_is_resent_with_the_same_key_and_giving_up_hands_the_key_over(gateway, server):
     async with AsyncClient(gateway.url, user=SELLER, http=httpx.AsyncClient(transport=LosesAnswers(2))) as client:
         assert (await client.call_tool(WRITE)).status == "completed"
+    async with AsyncClient(gateway.url, user=SELLER, http=httpx.AsyncClient(transport=LosesAnswers(2))) as client:
+        assert (await client.request("POST", "calls", {"tool": WRITE}))["status"] == "completed"
     async with AsyncClient(
         gateway.url, user=SELLER, patience=0, http=httpx.AsyncClient(transport=LosesAnswers(1))
     ) as client:
         with pytest.raises(Unanswered) as raised:
             await client.call_tool(WRITE)
         await client.call_tool(WRITE, idempotency_key=raised.value.idempotency_key)
-    assert len(server.runs) == 2
+    assert len(server.runs) == 3
 
 
 @pytest.mark.parametrize("kind", [ManagedIdentityCredential, AsyncManagedIdentityCredential])
@@ -131,3 +134,14 @@ async def test_with_the_gateway_killed_in_mid_turn_it_returns_the_finished_turn(
         "completed",
     ]
     assert (len(turn.messages), sum(run.params["name"] == WRITE for run in server.runs)) == (4, 2)
+
+
+async def test_a_repeat_that_meets_an_outage_is_not_told_that_nothing_started(server):
+    async def unavailable(seen):
+        return web.json_response({"code": "unavailable", "detail": "The store is down."}, status=503)
+
+    server.on["*"] = unavailable
+    async with AsyncClient(server.url, user=SELLER) as client:
+        for key, error in ((None, Refused), ("used before", Unanswered)):
+            with pytest.raises(error):
+                await client.call_tool(WRITE, idempotency_key=key)

@@ -12,9 +12,11 @@ from shared.auth.sites import own_hosts, refuse_other_sites
 from shared.errors import Problem
 from shared.functions.mcp_server import tools
 from shared.settings import load_settings
+from shared.store.folder import FolderStore
 from shared.upstream.protocol import MODERN_META
 
 from ..support import scripted as do
+from ..support.faulty_store import FaultyStore
 from ..support.harness import ADMIN, COLLEAGUE, SELLER, eventually
 from ..support.processes import clean_environment
 from ..support.programs import ROOT, mcp1_python, need, node_modules
@@ -202,3 +204,13 @@ async def test_a_client_without_tasks_is_told_how_to_fetch_the_result(launch, se
         ]
     )
     assert len(server.runs) == 1
+
+
+async def test_an_accepted_call_is_never_said_not_to_have_run(launch, server, tmp_path):
+    store, keyed = FaultyStore(FolderStore(tmp_path / "state/store")), SELLER | {"Idempotency-Key": "k"}
+    gateway = await launch(server.entry(), parts={"store": store})
+    store.call_writes += ["ok", "ok, then down"]
+    assert (await rpc(gateway, "tools/call", keyed, tasks=True, name=WRITE))["resultType"] == "task"
+    store.is_down = False
+    await gateway.register()
+    assert ("structuredContent" in await rpc(gateway, "tools/call", keyed, name=WRITE), len(server.runs)) == (True, 1)

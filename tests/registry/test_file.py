@@ -87,6 +87,10 @@ def test_a_key_that_is_written_twice_is_not_silently_dropped(load):
     assert ("duplicate name" in reasons[0], reasons[1]) == (True, "roles is given twice")
 
 
+def test_a_name_may_hold_joiners_and_no_break_spaces(load):
+    assert list(load([CLEAN | {"Name": "Sales\u00a0Team \U0001f469\u200d\U0001f4bc"}]).entries) == ["sales_team"]
+
+
 def test_an_entry_with_no_roles_is_warned_of(load):
     assert "nobody can use it" in load([{"Name": "A", "Url": URL}]).warnings[0]
 

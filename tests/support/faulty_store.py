@@ -28,8 +28,8 @@ class FaultyStore:
         if fate == "refused":
             raise StoreError("it is down")
         etag = None if fate == "lost before" else await self._store.put(key, *arguments)
-        if fate != "ok":
-            self.is_down |= fate.endswith("then down")
+        self.is_down |= fate.endswith("then down")
+        if not fate.startswith("ok"):
             raise WriteInDoubt("its answer was lost")
         return etag
 

@@ -203,3 +203,20 @@ async def test_the_builtins_reach_the_catalog_under_the_same_roles_effects_and_a
     ).json()
     assert [call["status"] for call in turn["calls"]] == ["completed", "awaiting_approval", "failed", "failed"]
     assert [run.params["arguments"] for run in server.runs] == [{"a": 1}]
+
+
+async def test_a_turn_that_was_accepted_is_never_refused(launch, server, tmp_path):
+    store = FaultyStore(FolderStore(tmp_path / "state/store"))
+    gateway = await launch(server.entry(), parts={"store": store})
+    store.call_writes.append("ok, then down")
+    response = await post(gateway, WRITE)
+    store.is_down = False
+    ended = await gateway.get(f"turns/{response.json()['id']}", wait_seconds=50)
+    assert (response.status_code, ended["calls"][0]["status"], len(server.runs)) == (202, "completed", 1)
+
+
+async def test_a_null_that_nothing_forced_is_not_dropped_from_a_write(scripted, launch):
+    server = await scripted([tool(WRITE, {"type": "object", "properties": {"owner": {"type": "string"}}})])
+    written = [{"type": "tool_use", "id": "c", "name": WRITE, "input": {"owner": None}}]
+    turn = (await post(await launch(server.entry()), format="anthropic", tool_calls=written)).json()
+    assert (turn["calls"][0]["error"]["code"], server.runs) == ("invalid_arguments", [])

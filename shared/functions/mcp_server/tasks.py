@@ -7,6 +7,7 @@ from mcp import MCPError
 from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from ...api.calls import Call
 from ...calls.record import Record, timestamp
 from ...errors import Problem
 from ...jsontext import Object
@@ -37,19 +38,17 @@ def declares(context: Context, *capability: str) -> bool:
     return declared is not None and context.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
-async def describe(request: Request, task_id: str, *, with_outcome: bool = True) -> Object:
+def describe(request: Request, call: Call, created_at: float) -> Object:
     gateway = request.gateway
-    record = (await gateway.ledger.wait(await _find(request, task_id), 0, lambda call: True)).value
-    call = gateway.calls.seen(record)
     task: Object = {
         "taskId": call.id,
         "status": "working",
-        "createdAt": timestamp(record.created_at),
-        "lastUpdatedAt": timestamp(record.finished_at or gateway.ledger.clock()),
+        "createdAt": timestamp(created_at),
+        "lastUpdatedAt": timestamp(created_at + call.duration_ms / 1000),
         "ttlMs": round(gateway.settings.retention_hours * 3_600_000),
         "pollIntervalMs": POLL_MILLISECONDS,
     }
-    if call.is_open or not with_outcome:
+    if call.is_open:
         note = (
             f"Waiting for approval by {call.approval.approver}."
             if call.approval
@@ -68,7 +67,8 @@ async def describe(request: Request, task_id: str, *, with_outcome: bool = True)
 
 async def _get(request: Request, context: Context, params: TaskParams) -> Object:
     require_declared(context)
-    return await describe(request, params.task_id)
+    record = (await request.gateway.ledger.wait(await _find(request, params.task_id), 0, lambda call: True)).value
+    return describe(request, request.gateway.calls.seen(record), record.created_at)
 
 
 async def _cancel(request: Request, context: Context, params: TaskParams) -> Object:

@@ -1,5 +1,6 @@
 """`tools/list` and `tools/call`."""
 
+from contextlib import suppress
 from typing import Any
 
 import mcp_types as types
@@ -59,11 +60,12 @@ async def call(
     made = await gateway.builtins.resolve(caller, asked)
     if isinstance(made, CallRequest):
         if modern and made is asked:
-            await _check_modern_call(request, context, asked)
+            with suppress(Problem):  # `submit` refuses it too, unless it is a resend of a call that was accepted.
+                await _check_modern_call(request, context, asked)
         key = request.headers.get("idempotency-key")
         made = await gateway.calls.submit(caller, made, key, durable_wait=TASK_AFTER_SECONDS if takes_tasks else None)
     if made.is_open and takes_tasks:
-        return {"resultType": "task", **await tasks.describe(request, made.id, with_outcome=False)}
+        return {"resultType": "task", **tasks.describe(request, made, gateway.ledger.clock() - made.duration_ms / 1000)}
     needed = made.error.required_capabilities if made.error and not made.error.may_have_run else None
     if made.error and needed and modern and not all(tasks.declares(context, name) for name in needed):
         raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, made.error.message, {"requiredCapabilities": needed})
