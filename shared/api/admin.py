@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from .calls import CallError, Status
+from .calls import CallError, FailureCode, Status
 from .discovery import Effect
 from .requests import Body, Query
 
@@ -42,6 +42,8 @@ class RegistryList:
 @dataclass(frozen=True, slots=True)
 class RegistryState:
     source: str | None
+    source_error: str | None
+    """If there is one, the servers are those of the last good reading."""
     servers: int
     tools: int
     problems: list[str]
@@ -106,7 +108,7 @@ class CallsQuery(Query):
     user: str | None = None
     tool: str | None = None
     status: Status | None = None
-    code: str | None = Field(None, description="An error's code, such as outcome_unknown.")
+    code: FailureCode | None = None
     since: datetime | None = None
     until: datetime | None = None
     limit: int = Field(50, ge=1, le=200)

@@ -10,6 +10,21 @@ from .requests import Body, Query
 
 type ProviderName = Literal["openai", "openai-responses", "anthropic"]
 type Status = Literal["awaiting_approval", "running", "completed", "failed", "cancelled"]
+type FailureCode = Literal[
+    "unreachable",
+    "upstream_error",
+    "upstream_unauthorized",
+    "upstream_rate_limited",
+    "circuit_open",
+    "timeout",
+    "outcome_unknown",
+    "invalid_response",
+    "result_too_large",
+    "not_allowed",
+    "denied",
+    "expired",
+    "cancelled",
+]
 type Wait = Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False)]
 
 OPEN_STATUSES = ("awaiting_approval", "running")
@@ -31,6 +46,7 @@ class WaitQuery(Query):
 @dataclass(frozen=True, slots=True)
 class CallError:
     code: str
+    """A `FailureCode`; or, for a call that was refused within a turn, the refusal's."""
     message: str
     may_have_run: bool
     retry_after: float | None = None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ..api.calls import FailureCode
 from ..upstream.faults import RENEWABLE, Fault, Kind
 
 RESEND_AFTER_SECONDS = 0.1
@@ -23,10 +24,10 @@ class Retry:
 
 @dataclass(frozen=True, slots=True)
 class Fail:
-    code: str
+    code: FailureCode
 
 
-_CODES = {
+_CODES: dict[Kind, FailureCode] = {
     Kind.TOKEN_REJECTED: "upstream_unauthorized",
     Kind.NO_TOKEN: "upstream_unauthorized",
     Kind.FORBIDDEN: "upstream_unauthorized",
@@ -48,7 +49,7 @@ def decide(
     """`attempt` is the number of the one that just failed; `may_resend`, whether it has not yet met such a fault."""
     kind = fault.kind
     backoff = min(FIRST_RETRY_SECONDS * 2 ** (attempt - 1), MAX_RETRY_SECONDS)
-    failure = Fail(code_of(fault))
+    failure = Fail(_CODES.get(kind, "upstream_error"))
 
     def retry(after: float, spare: int = 0) -> Retry | Fail:
         return Retry(after) if attempts_left + spare > 0 and after <= MAX_RETRY_SECONDS else failure
@@ -72,7 +73,3 @@ def decide(
     if kind is Kind.LOST:  # Our own crash should not be what uses up a call that was allowed a retry.
         return retry(0, spare=1 if attempt > 1 else 0)
     return retry(0 if kind is Kind.OUTLASTED else max(backoff, min(fault.retry_after or 0, MAX_RETRY_SECONDS)))
-
-
-def code_of(fault: Fault) -> str:
-    return _CODES.get(fault.kind, "upstream_error")

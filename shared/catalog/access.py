@@ -37,4 +37,4 @@ def holds_any(caller: Caller, roles: frozenset[str]) -> bool:
 
 
 def _listed(roles: frozenset[str]) -> str:
-    return f"the roles {', '.join(sorted(roles))}" if roles else "no role at all"
+    return f"the roles {', '.join(sorted(roles))}" if roles else "nobody, since its roles are empty"

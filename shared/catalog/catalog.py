@@ -29,6 +29,8 @@ class View:
     caller: Caller
     servers: list[Server]
     rejected: list[Rejected]
+    registry_error: str | None = None
+    """Why there are no servers at all."""
 
     def tools(self) -> list[Tool]:
         return [tool for server in self.servers for tool in server.tools.values() if not denial(self.caller, tool)]
@@ -68,8 +70,8 @@ class Catalog:
         index = await self.snapshots.current()
         entries = index.registry.entries
         rejected = [each for each in index.registry.rejected if caller.is_admin or holds_any(caller, each.roles)]
-        if not entries and index.snapshot.source_error:
-            rejected.append(Rejected("registry", index.snapshot.source_error))
+        if not entries and (error := index.snapshot.source_error):
+            return View(caller, [], [*rejected, Rejected("registry", error)], error)
         visible = [entry for entry in entries.values() if not server_denial(caller, entry)]
         wanted = None if servers is None else list(dict.fromkeys(map(slug, servers)))
         varying = [entry for entry in visible if _may_vary(entry)]
@@ -85,7 +87,13 @@ class Catalog:
             return View(caller, [found[entry.id] for entry in visible], rejected)
         allowed = {entry.id for entry in visible}
         chosen = [found[server] for server in wanted if server in allowed]
-        return View(caller, chosen, [each for each in rejected if each.id in wanted])
+        reasons = {each.id: each for each in rejected}
+        absent = [
+            reasons.get(server, Rejected(server, "there is no such server"))
+            for server in wanted
+            if server not in allowed
+        ]
+        return View(caller, chosen, absent)
 
     async def find(self, caller: Caller, name: str, server: str | None = None) -> Tool:
         """By its public name, or by its server's own name for it. A hidden tool gets the answer of a missing one."""
@@ -165,8 +173,8 @@ class Catalog:
                 server.entry.id == server_id or self._has_prefix(server.entry, name)
             ):
                 return Problem("unavailable", f"{server.entry.name} is unavailable: {server.listing.error}.")
-        if not view.servers and view.rejected and view.rejected[-1].name == "registry":
-            return Problem("unavailable", f"The registry is unavailable: {view.rejected[-1].reason}.")
+        if view.registry_error:
+            return Problem("unavailable", f"The registry is unavailable: {view.registry_error}.")
         near = _near_names(name, view.tools(), lambda tool: tool.name if "__" in name else tool.own_name)
         hint = f" Did you mean {' or '.join(near)}?" if near else ""
         return Problem("unknown_tool", f"There is no tool named {one_line(name, 100)}.{hint}", suggestions=near)

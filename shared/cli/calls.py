@@ -1,5 +1,6 @@
 """What a user can do: see tools and servers, call, approve and cancel."""
 
+import secrets
 import sys
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from ..api.calls import Call, Progress
 from .connection import Target, remote
-from .output import parse_arguments, plain, pretty, print_json, print_table, say
+from .output import fail, parse_arguments, plain, pretty, print_json, print_table, say
 
 commands = typer.Typer()
 
@@ -61,14 +62,23 @@ def call(
     arguments: Annotated[str, typer.Argument(help="A JSON object.")] = "{}",
     key: Annotated[str | None, typer.Option(help="An idempotency key, to make running this again safe.")] = None,
 ) -> None:
-    """Call a tool, show its progress, and print its result."""
+    """Call a tool, show its progress, and print its result. To have progress, even a read is made durable."""
 
     def show(progress: Progress) -> None:
         share = f"{progress.progress / progress.total:4.0%}" if progress.total else f"{progress.progress:g}"
         print(plain(f"{share} {progress.message or ''}"), file=sys.stderr)
 
+    from ..client import Unanswered
+
+    key = key or secrets.token_hex(8)
+    again = f"The call may be under way. To hear of it without repeating it, run this again with --key {key}"
     with target.client() as client:
-        _show(client.call_tool(tool, parse_arguments(arguments), idempotency_key=key, on_progress=show), target)
+        client.request("GET", "me")  # So that a gateway which is not there is not taken for one that died in mid-call.
+        try:
+            made = client.call_tool(tool, parse_arguments(arguments), idempotency_key=key, on_progress=show)
+        except (Unanswered, KeyboardInterrupt) as error:
+            fail(f"{str(error).rstrip('.') or 'Interrupted'}. {again}", as_json=target.json)
+    _show(made, target)
 
 
 @commands.command()
@@ -117,7 +127,8 @@ def _show(call: Call, target: Target, expected: str = "completed") -> None:
     if target.json:
         print_json(call)
     elif call.approval:
-        say(f"Held for approval by {call.approval.approver}: tool-gateway approve {call.id}")
+        who = "you" if call.approval.approver == "user" else f"another person, with the role {call.approval.approver}"
+        say(f"It has not run. It is held for approval by {who}: tool-gateway approve {call.id}")
     elif call.error:
         ran = "The tool may have run." if call.error.may_have_run else "The tool did not run."
         say(f"Call {call.id}: {call.error.code}: {call.error.message.rstrip('.')}. {ran}")

@@ -61,6 +61,8 @@ def calls(
     for number, attempt in enumerate(found.get("timeline", ()), 1):
         outcome = attempt["outcome"] or "running"
         say(f"Attempt {number}: {attempt['started_at']} to {attempt['ended_at'] or 'now'}: {outcome}")
+    if call_id:
+        say(f"Request id: {found['request_id']}")
     if found.get("error"):
         say(f"Error: {found['error']['message']}")
     if found.get("next"):
@@ -83,7 +85,9 @@ def _outcome(call: dict[str, Any]) -> str:
 @commands.command()
 @remote
 def explain(
-    target: Target, email: str, tool: Annotated[str | None, typer.Argument(help="Only this tool.")] = None
+    target: Target,
+    email: str,
+    tool: Annotated[str | None, typer.Argument(help="Only this tool, or this server's.")] = None,
 ) -> None:
     """Say why a user does or does not get each tool. Describe the user with --roles, --region and --workspace."""
     user = {"email": email, "roles": target.roles, "region": target.region, "workspace": target.workspace, "tool": tool}
@@ -93,11 +97,13 @@ def explain(
         print_json(found)
         return
     rows = [(each["tool"], "yes" if each["allowed"] else "no", each["reason"]) for each in found["tools"]]
-    print_table(("Tool", "Allowed", "Why not"), rows, empty="No server lists such a tool.")
     explained = {each["server"] for each in found["tools"]}
-    for server in found["servers"]:
-        if not server["allowed"] and server["server"] not in explained and not (tool and rows):
-            say(f"Server {server['server']}: {server['reason']}")
+    rows += [
+        (f"All of {each['server']}", "no", each["reason"])
+        for each in found["servers"]
+        if not each["allowed"] and each["server"] not in explained
+    ]
+    print_table(("Tool", "Allowed", "Why not"), rows, empty="No server lists such a tool.")
 
 
 @commands.command()

@@ -51,12 +51,10 @@ def report(checks: list[Check], *, as_json: bool) -> NoReturn:
 
 
 def fail(error: Exception | str, *, as_json: bool) -> NoReturn:
-    key = getattr(error, "idempotency_key", None)
-    detail = f"{error}. It may have started; to ask again safely, add --key {key}" if key else str(error)
     if as_json:
-        print_json({"error": getattr(error, "problem", None) or {"detail": detail}})
+        print_json({"error": getattr(error, "problem", None) or {"detail": str(error)}})
     else:
-        print(plain(detail), file=sys.stderr)
+        print(plain(error), file=sys.stderr)
     sys.exit(1)
 
 

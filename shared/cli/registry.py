@@ -38,12 +38,13 @@ def read_documents(file: Path, as_json: bool) -> list[Any]:
 @commands.command()
 def validate(file: Path, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
     """Check a file for every environment that it names. It needs no gateway and no network."""
-    from ..registry.entries import check_entries, environments_in
+    from ..registry.entries import check_entries, environments_in, ignored_fields
 
     documents = read_documents(file, as_json)
     registries = [check_entries(documents, environment) for environment in environments_in(documents) or ["dev"]]
     errors = list(dict.fromkeys(f"{each.name}: {each.reason}" for registry in registries for each in registry.rejected))
     warnings = list(dict.fromkeys(warning for registry in registries for warning in registry.warnings))
+    warnings += [f"{name}: the gateway ignores the field {key}" for name, key in ignored_fields(documents)]
     servers = {entry.id: entry for registry in registries for entry in registry.entries.values()}
     if as_json:
         found = [
@@ -60,17 +61,15 @@ def validate(file: Path, as_json: Annotated[bool, typer.Option("--json", help="P
 @commands.command()
 @remote
 def refresh(target: Target) -> None:
-    """Have the gateway read its registry and list every server now."""
+    """Have the gateway read its registry and list every server now. It fails if the registry cannot be read."""
     with target.client(as_admin=True) as client:
         state = client.request("POST", "admin/refresh")
+    source = f"the last good reading of {state['source']}" if state["source_error"] else state["source"]
     if target.json:
         print_json(state)
     else:
-        say(
-            "\n".join(
-                [f"{state['servers']} servers and {state['tools']} tools, from {state['source']}", *state["problems"]]
-            )
-        )
+        say("\n".join([f"{state['servers']} servers and {state['tools']} tools, from {source}", *state["problems"]]))
+    raise typer.Exit(bool(state["source_error"]))
 
 
 @commands.command()
@@ -96,7 +95,7 @@ def apply(target: Target, file: Path, prune: Prune = False) -> None:
     """Write the file's entries for this gateway's environment. If any is invalid, none is written."""
     done: list[Change] = []
     with target.client(as_admin=True) as client:
-        for change, document, condition in _plan(client, file, prune, target.json):
+        for change, document, condition in _plan(client, file, prune, target.json, to_write=True):
             if change.action != "keep":
                 client.request(
                     "PUT" if document else "DELETE", f"admin/servers/{change.server}", document, headers=condition
@@ -108,11 +107,15 @@ def apply(target: Target, file: Path, prune: Prune = False) -> None:
         _print(done, target.json)
 
 
-def _plan(client: "Client", file: Path, prune: bool, as_json: bool) -> list[tuple[Change, Any, dict[str, str]]]:
+def _plan(
+    client: "Client", file: Path, prune: bool, as_json: bool, *, to_write: bool = False
+) -> list[tuple[Change, Any, dict[str, str]]]:
     """Each change, the document to put, and the condition that guards it."""
     from ..registry.entries import by_id, check_entries
 
     documents, listed = read_documents(file, as_json), client.request("GET", "admin/servers")
+    if to_write and listed["read_only"]:
+        fail(f"The registry cannot be changed here: {listed['read_only']}.", as_json=as_json)
     if rejected := check_entries(documents, listed["environment"]).rejected:
         fail("\n".join(f"{each.name}: {each.reason}" for each in rejected), as_json=as_json)
     wanted, stored = by_id(documents, listed["environment"]), {row["id"]: row for row in listed["servers"]}

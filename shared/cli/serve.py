@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
@@ -45,6 +46,7 @@ def serve(
             print(f"Demo servers: {url}", file=sys.stderr)
             if _uses_the_file(settings) and (inline := demo_servers.registry_at(url, Path(settings.servers_file))):
                 settings = settings.model_copy(update={"source": inline})
+            settings = _with_own_state(settings, stack)
         asyncio.run(_serve(settings, port, chosen, durable_port))
 
 
@@ -60,13 +62,28 @@ def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="mcpservers.js
     servers.serve(listener, lambda url: print(f"Demo servers: {url}", file=sys.stderr))
 
 
+def _with_own_state(settings: Settings, stack: ExitStack) -> Settings:
+    """Gateways that share a store share a snapshot, and a second demo's servers are at another address."""
+    from filelock import FileLock, Timeout
+
+    try:
+        stack.enter_context(FileLock(settings.state_dir / "demo.lock", timeout=0))
+    except Timeout:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        print(f"Another demo is using {settings.state_dir}, so this one's state will not be kept.", file=sys.stderr)
+        return settings.model_copy(update={"state_dir": Path(folder)})
+    except OSError as error:
+        raise SettingsError(f"GATEWAY_STATE_DIR: {error}") from None
+    return settings
+
+
 def _uses_the_file(settings: Settings) -> bool:
     return settings.source.lower() == "auto" and not (settings.servers or settings.cosmos_endpoint)
 
 
 async def _serve(settings: Settings, port: int, roles: list[str], durable_port: int) -> None:
     from ..functions import GatewayApp, settle_memory
-    from ..local.host import run_host
+    from ..local.host import DRAIN_SECONDS, run_host
     from .console.pages import serve_page
 
     app = GatewayApp(settings)
@@ -74,7 +91,10 @@ async def _serve(settings: Settings, port: int, roles: list[str], durable_port: 
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
     def drain() -> None:
-        print("Finishing the calls under way. Signal again to stop at once.", file=sys.stderr)
+        print(
+            f"Finishing the calls under way, for up to {DRAIN_SECONDS} s. Signal again to stop at once.",
+            file=sys.stderr,
+        )
         stop.set()
         for each in (signal.SIGINT, signal.SIGTERM):
             loop.remove_signal_handler(each)

@@ -69,8 +69,10 @@ class _Session[Http](Flows):
         """`patience` is for how many seconds a request is sent again while the gateway gives no clear answer."""
         if credential and not scope:
             raise ValueError("A credential needs a scope, such as api://<client id>/.default.")
+        if not url.startswith(("https://", "http://")):
+            raise ValueError("The gateway's address must start with https://, or with http:// for a local one.")
         self.patience = patience
-        self._url = url.rstrip("/")
+        self.url = url.rstrip("/")
         self._credential = credential
         self._scope = scope or ""
         self._user = user
@@ -96,7 +98,7 @@ class _Session[Http](Flows):
             headers["Content-Type"] = "application/json"
         return {
             "method": send.method,
-            "url": f"{self._url}/api/v1/{send.path}",
+            "url": f"{self.url}/api/v1/{send.path}",
             "params": {name: value for name, value in send.query.items() if value not in (None, "")},
             "content": None if send.body is None else jsontext.dumps(send.body),
             "headers": headers,

@@ -13,7 +13,7 @@ class Refused(GatewayError):
     def __init__(self, status: int, problem: dict[str, Any]) -> None:
         self.status = status
         self.code = str(problem.get("code", f"http_{status}"))
-        self.detail = str(problem.get("detail", f"The answer was HTTP {status}."))
+        self.detail = str(problem.get("detail", f"HTTP {status}, and not in the gateway's words. Check its address."))
         self.problem = problem
         super().__init__(f"{self.code}: {self.detail}")
 

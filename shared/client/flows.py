@@ -41,6 +41,7 @@ type Flow[T] = Generator[Send | Pause, Any, T]
 
 
 class Flows:
+    url: str
     patience: float
 
     def _request(
@@ -52,7 +53,8 @@ class Flows:
         query: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Flow[Any]:
-        """Any route, by its path below /api/v1. Returns its JSON."""
+        """Any route under /api/v1, with or without that prefix. Returns its JSON."""
+        path = path.removeprefix("/api/v1").lstrip("/")
         keyed = {"Idempotency-Key": uuid.uuid4().hex} if method == "POST" and path in ("calls", "turns") else {}
         response = yield from self._exchange(Send(method, path, body, query or {}, {**keyed, **(headers or {})}))
         return jsontext.loads(response.content) if response.content else None
@@ -62,7 +64,7 @@ class Flows:
         format: str = "mcp",
         *,
         strict: bool | None = None,
-        servers: Sequence[str] = (),
+        servers: Sequence[str] | str = (),
         search: str | None = None,
         limit: int | None = None,
         builtins: bool | None = None,
@@ -71,7 +73,7 @@ class Flows:
         query = {
             "format": format,
             "strict": strict,
-            "server": ",".join(servers),
+            "server": servers if isinstance(servers, str) else ",".join(servers),
             "q": search,
             "limit": limit,
             "builtins": builtins,
@@ -214,7 +216,7 @@ class Flows:
                 response: httpx.Response = yield send
             except httpx.TransportError as error:
                 in_doubt |= not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-                cause = f"The gateway did not answer: {error or type(error).__name__}"
+                cause = f"The gateway at {self.url} did not answer: {error or type(error).__name__}"
             else:
                 if response.is_success:
                     return response

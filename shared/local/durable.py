@@ -57,6 +57,8 @@ class Pump:
             async with asyncio.timeout_at(deadline):
                 while self._working:
                     await asyncio.wait(self._working)
+        if self._working:
+            log.warning("Attempts cut short: %d. Their calls will be settled after the next start.", len(self._working))
         for task in (self._pumping, *self._working):
             task.cancel()
         await asyncio.wait([self._pumping, *self._working])

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import secrets
+from contextlib import suppress
 
 from ..api.admin import Check, Probe
 from ..auth import Caller
@@ -109,7 +110,7 @@ async def _server(gateway: Gateway, entry: Entry, caller: Caller) -> Check:
     name = f"server {entry.id}"
     found = await probe(gateway, entry, caller)
     if found.error and re.match(r"the variable user\.", found.error):
-        return Check(name, True, f"not tried, since it needs each user's own key: {found.error}")
+        return Check(name, True, f"not tried: it needs each user's own key, and {caller.email} has none")
     if (
         found.error
         and found.error.startswith("the variable")
@@ -121,4 +122,12 @@ async def _server(gateway: Gateway, entry: Entry, caller: Caller) -> Check:
         return Check(
             name, False, "; ".join(found.warnings), "Correct the tool on its server, or the rule in the entry's Tools."
         )
+    if entry.pinned and found.ok and (held := await _held(gateway, entry)):
+        return Check(name, False, f"held for review: {', '.join(held)}", "Review the changes with `tool-gateway pins`.")
     return Check(name, found.ok, found.error or f"{len(found.tools)} tools", found.fix)
+
+
+async def _held(gateway: Gateway, entry: Entry) -> list[str]:
+    with suppress(StoreError):  # The store has a check of its own.
+        return [each.tool for each in await gateway.pins.held(entry.id)]
+    return []

@@ -24,12 +24,14 @@ async def explain(gateway: Gateway, asked: ExplainRequest, request_id: str) -> E
         servers.append(ServerVerdict(entry.id, reason is None, reason))
         if server:
             tools += [
-                _verdict(user, tool) for tool in server.tools.values() if asked.tool in (None, tool.name, tool.own_name)
+                _verdict(user, tool)
+                for tool in server.tools.values()
+                if asked.tool in (None, entry.id, tool.name, tool.own_name)
             ]
             tools += [
                 ToolVerdict(f"{entry.id}__{each.tool}", entry.id, False, f"it is malformed: {each.reason}")
                 for each in server.listing.omitted
-                if asked.tool in (None, each.tool, f"{entry.id}__{each.tool}")
+                if asked.tool in (None, entry.id, each.tool, f"{entry.id}__{each.tool}")
             ]
     servers += [
         ServerVerdict(each.id, False, f"its entry is invalid: {each.reason}") for each in index.registry.rejected
@@ -37,7 +39,13 @@ async def explain(gateway: Gateway, asked: ExplainRequest, request_id: str) -> E
     names = (value_of(document, "Name") for document in index.documents)
     elsewhere = {slug(name) for name in names if isinstance(name, str)} - {each.server for each in servers}
     reason = f"its Environment leaves out this gateway's, {gateway.settings.environment}"
-    return Explanation([*servers, *(ServerVerdict(server, False, reason) for server in sorted(elsewhere))], tools)
+    servers += [ServerVerdict(server, False, reason) for server in sorted(elsewhere)]
+    if asked.tool:  # The servers that have it, or that its name points to; failing those, any might.
+        meant = {each.server for each in tools} | {asked.tool.partition("__")[0]}
+        servers = [each for each in servers if each.server in meant] or [
+            each for each in servers if each.server not in found or not found[each.server].tools
+        ]
+    return Explanation(servers, tools)
 
 
 def _verdict(user: Caller, tool: Tool) -> ToolVerdict:

@@ -80,6 +80,18 @@ def by_id(documents: list[Any], environment: str) -> dict[str, dict[str, Any]]:
     return found
 
 
+def ignored_fields(documents: list[Any]) -> list[tuple[str, str]]:
+    """Each with its entry's name. Those that Cosmos DB and desktop clients add are not worth a mention."""
+    usual = {*Entry.spellings(), "id", "type", "disabled", "description"}
+    objects = (document for document in documents if isinstance(document, dict))
+    return [
+        (str(value_of(each, "Name")), key)
+        for each in objects
+        for key in each
+        if fold(key) not in usual and key[:1] not in "_$"
+    ]
+
+
 def environments_in(documents: list[Any]) -> list[str]:
     return sorted({name for document in documents for name in _lenient_set(document, "Environment")})
 

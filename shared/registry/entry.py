@@ -65,7 +65,8 @@ class _Fields(BaseModel):
         for key, folded in zip(fields, given, strict=True):
             if folded in known and given.count(folded) > 1:
                 raise ValueError(f"{known[folded]} is given twice")
-            if folded not in known and (near := get_close_matches(folded, missing, n=1, cutoff=0.8)):
+            meant = "approval" if folded.endswith("approval") else folded  # RequireApproval, NeedsApproval
+            if folded not in known and (near := get_close_matches(meant, missing, n=1, cutoff=0.8)):
                 raise ValueError(f"unknown key {key!r}: did you mean {known[near[0]]!r}?")
         return {known.get(fold(key), key): value for key, value in fields.items() if value is not None}
 

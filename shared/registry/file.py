@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -71,7 +72,9 @@ def parse(text: str, origin: str) -> Any:
     try:
         return json5.loads(text, object_pairs_hook=_Pairs)
     except ValueError as error:
-        raise RegistryError(f"{origin} is not valid JSON: {str(error).replace('<string>:', 'line ')}") from None
+        where = re.search(r":(\d+) .* column (\d+)", str(error), re.DOTALL)
+        cause = f"line {where[1]}, at column {where[2]} or just before" if where else str(error)
+        raise RegistryError(f"{origin} is not valid JSON: {cause}") from None
 
 
 def _entries(document: Any, origin: str) -> list[Any]:

@@ -30,7 +30,8 @@ class MissingVariable(Exception):
         if bare != name:
             super().__init__(f"the variable user.{bare} is missing: PUT /api/v1/variables/{bare}")
         else:
-            super().__init__(f"the variable {name} is missing: set {VARIABLE_PREFIX}{name}, or the workspace's {name}")
+            fix = f"set {VARIABLE_PREFIX}{name}, or PUT /api/v1/variables/{name}?workspace=<id>"
+            super().__init__(f"the variable {name} is missing: {fix}")
 
 
 @dataclass(frozen=True, slots=True)

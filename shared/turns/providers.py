@@ -44,7 +44,9 @@ def _define_chat(name: str, description: str, schema: Object, strict: bool | Non
     return {"type": "function", "function": {"name": name, "description": description, "parameters": schema, **flag}}
 
 
-def _read_chat(item: Object) -> Written:
+def _read_chat(item: Object) -> Written | None:
+    if item.get("type", "function") not in ("function", "custom"):
+        return None
     function = item["function"] if isinstance(item.get("function"), dict) else {}
     return Written(item.get("id"), function.get("name"), function.get("arguments"))
 

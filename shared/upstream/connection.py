@@ -137,7 +137,7 @@ class Connection:
             if self._is_modern:
                 return token, MODERN_SESSION
             key = sender.key
-            session = self._sessions.get(key) or await self._handshakes.join(key, lambda: self._greet(sender, token))
+            session = self._sessions.get(key) or await self._handshakes.wait(key, lambda: self._greet(sender, token))
             session.used_at = time.monotonic()
             return token, session
         except Fault as fault:

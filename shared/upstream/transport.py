@@ -44,7 +44,9 @@ class Transport:
                 aiohttp.InvalidURL,
                 UnicodeError,
             ) as error:
-                raise Fault(Kind.UNREACHABLE, f"cannot connect to {url.raw_host}: {_cause(error)}") from None
+                raise Fault(
+                    Kind.UNREACHABLE, f"cannot connect to {url.host_port_subcomponent}: {_cause(error)}"
+                ) from None
             except aiohttp.ClientResponseError:
                 raise Fault(Kind.UNREADABLE, "the server's answer is not valid HTTP", may_have_run=True) from None
             except aiohttp.ClientError:

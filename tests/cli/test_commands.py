@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 
@@ -125,3 +126,23 @@ async def test_it_signs_in_with_the_azure_cli_for_the_scope_that_the_gateway_nam
     result = await cli("tools", "--url", gateway.url, PATH=str(tmp_path))
     assert (result.exit_code, entra.settings["GATEWAY_AUDIENCE"] in (tmp_path / "asked").read_text()) == (0, True)
     assert "https://" in (await cli("tools", "--url", "http://gateway.example.com")).stderr
+
+
+async def test_a_call_cut_off_in_the_middle_says_how_to_hear_of_it_safely(launch, server, as_seller, monkeypatch):
+    monkeypatch.setattr("shared.cli.connection._PATIENCE_SECONDS", 0)
+    gateway = await launch(server.entry(), GATEWAY_LEASE_SECONDS=1)
+    server.script.append(do.run_and_hang)
+    calling = asyncio.create_task(as_seller(gateway, "call", WRITE))
+    await eventually(lambda: server.runs)
+    await gateway.stop()
+    key = (await calling).stderr.split("--key ")[1].strip()
+    assert "--key" not in (await as_seller(gateway, "call", WRITE)).stderr
+    assert "outcome_unknown" in (await as_seller(await gateway.start(), "call", WRITE, "--key", key)).stdout
+    assert len(server.runs) == 1
+
+
+async def test_mistakes_are_not_taken_for_empty_answers(gateway, cli, as_seller):
+    assert "sfcd: there is no such server" in (await as_seller(gateway, "tools", "--server", "sfcd")).stdout
+    gateway.file.write_text("[{")
+    for command in (["calls", "--code", "outcome_unkown"], ["registry", "refresh"]):
+        assert (await cli(*command, "--url", gateway.url)).exit_code == 1

@@ -214,3 +214,9 @@ async def test_an_accepted_call_is_never_said_not_to_have_run(launch, server, tm
     store.is_down = False
     await gateway.register()
     assert ("structuredContent" in await rpc(gateway, "tools/call", keyed, name=WRITE), len(server.runs)) == (True, 1)
+
+
+async def test_a_clients_trace_goes_on_to_the_server(gateway, server):
+    traceparent = f"00-{'a' * 32}-{'b' * 16}-01"
+    await rpc(gateway, "tools/call", modern=False, name=READ, _meta={"traceparent": traceparent})
+    assert server.runs[0].headers["traceparent"] == traceparent

@@ -75,3 +75,11 @@ def test_a_bad_setting_stops_it_by_name(tmp_path):
         [sys.executable, "-m", "shared", "serve"], env=env, cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.returncode, "MCP_MAX_ATTEMPTS" in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+
+
+async def test_a_second_demo_in_one_folder_leaves_the_first_alone(stack, tmp_path):
+    first = await in_thread(stack, gateway_process("--demo", cwd=tmp_path))
+    with gateway_process("--demo", cwd=tmp_path) as second:
+        assert "Another demo" in second.output
+    async with Api(first.url) as api:
+        assert (await api.call("get_pipeline", who={}))["status"] == "completed"

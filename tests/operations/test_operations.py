@@ -73,10 +73,11 @@ async def test_explain_gives_the_reason_for_each_tool(launch, server, cli):
         "disables it",
         "the roles hr",
         "other workspaces",
-        "off: the server is disabled",
-        "prod: its Environment",
+        "the server is disabled",
+        "its Environment",
     ):
         assert words in text
+    assert len((await cli(*command, "off")).stdout.splitlines()) == 2
     assert len(json.loads((await cli(*command, f"hr__{READ}", "--json")).stdout)["tools"]) == 1
 
 

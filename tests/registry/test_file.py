@@ -59,6 +59,7 @@ def test_each_form_loads_as_the_clean_file_does(load, content):
         ({"Name": "B", "Url": URL, "AuthEnable": True}, "B", "'AuthEnable': did you mean 'AuthEnabled'"),
         ({"Name": "B", "Url": URL, "Workspace": "w"}, "B", "did you mean 'Workspaces'"),
         ({"Name": "B", "Url": URL, "url": URL}, "B", "Url is given twice"),
+        ({"Name": "B", "Url": URL, "RequireApproval": True}, "B", "did you mean 'Approval'"),
         ({"Url": URL}, "entry 2", "Name"),
         ("SFDC", "entry 2", "must be an object"),
         ({"Name": "B", "Url": "ftp://example.com"}, "B", "Url: it must be an address"),

@@ -1,6 +1,7 @@
 """`tools/list` and `tools/call`."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import mcp_types as types
@@ -13,6 +14,7 @@ from pydantic import ValidationError
 from ...api.calls import CallRequest
 from ...api.limits import MAX_WAIT_SECONDS
 from ...api.requests import validated
+from ...auth.caller import traceparent_of
 from ...calls.service import MIN_INLINE_WAIT_SECONDS
 from ...catalog import Tool
 from ...errors import Problem
@@ -54,6 +56,8 @@ async def call(
     request: Request, context: ServerRequestContext[Any, Any], params: types.CallToolRequestParams
 ) -> Object:
     gateway, caller = request.gateway, request.caller
+    if traceparent := traceparent_of({"traceparent": str((context.meta or {}).get("traceparent"))}):
+        caller = replace(caller, traceparent=traceparent)  # MCP clients send it there, and not as a header.
     modern, takes_tasks = context.protocol_version in MODERN_PROTOCOL_VERSIONS, tasks.is_declared(context)
     wait = MIN_INLINE_WAIT_SECONDS if takes_tasks else MAX_WAIT_SECONDS
     asked = validated(CallRequest, {"tool": params.name, "arguments": params.arguments, "wait_seconds": wait})

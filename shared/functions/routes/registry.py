@@ -46,7 +46,13 @@ async def delete_entry(request: Request) -> Reply:
 async def refresh_now(request: Request) -> RegistryState:
     """Read the registry and list every server, without waiting for the timer."""
     index = await request.gateway.snapshots.refresh(everything=True)
-    return RegistryState(index.snapshot.source, len(index.registry.entries), len(index.tools), index.problems())
+    return RegistryState(
+        index.snapshot.source,
+        index.snapshot.source_error,
+        len(index.registry.entries),
+        len(index.tools),
+        index.problems(),
+    )
 
 
 async def _changed(request: Request, outcome: str) -> None:
