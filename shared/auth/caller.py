@@ -1,7 +1,7 @@
 """The caller, and how request headers describe one."""
 
+import random
 import re
-import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -49,7 +49,7 @@ def role_set(roles: Iterable[str]) -> frozenset[str]:
 
 def request_id_of(headers: Mapping[str, str]) -> str:
     given = headers.get("x-request-id")
-    return given if given and _REQUEST_ID.fullmatch(given) else secrets.token_hex(16)
+    return given if given and _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(128):032x}"
 
 
 def traceparent_of(headers: Mapping[str, str]) -> str | None:

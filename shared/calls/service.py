@@ -196,7 +196,8 @@ class Calls:
         except Fault as fault:
             return fault
         try:
-            await asyncio.wait_for(upstream.slots.acquire(), INLINE_QUEUE_SECONDS if upstream.slots.locked() else None)
+            slot = upstream.slots.acquire()
+            await (asyncio.wait_for(slot, INLINE_QUEUE_SECONDS) if upstream.slots.locked() else slot)
         except TimeoutError:
             return None
         try:
