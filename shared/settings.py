@@ -95,6 +95,10 @@ class Settings(BaseModel):
     storage_client_id: str | None = Field(None, alias="AzureWebJobsStorage__clientId")
 
     @property
+    def bare_names(self) -> bool:
+        return self.tool_names == "bare"
+
+    @property
     def issuer(self) -> str:
         return f"{self.authority.rstrip('/')}/{self.tenant_id}/v2.0"
 

@@ -5,10 +5,8 @@ import re
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from .. import jsontext
 from ..api.calls import Call, CallRequest
 from ..api.limits import DEFAULT_WAIT_SECONDS
 from ..auth import Caller
@@ -16,15 +14,15 @@ from ..catalog import Catalog, Tool
 from ..catalog.schemas import check_arguments
 from ..errors import Problem
 from ..jsontext import Object
-from ..registry import slug
 from ..registry.variables import MissingVariable
 from ..settings import Settings
-from ..store import Sealer, SealError, Stored
+from ..store import Sealer, Stored
 from ..upstream import Fault, Kind, Upstreams
 from . import states
 from .approvals import may_decide
 from .attempt import Attempt, audit_attempt
 from .extra_headers import open_headers, refused_header, seal_headers
+from .keys import is_resend, is_same_call, key_conflict, keyed_id
 from .ledger import Ledger, audit_end
 from .rate import RateLimit
 from .record import Approval, Record
@@ -43,17 +41,6 @@ class Prepared:
     record: Record
     tool: Tool
     inline: bool
-
-
-def keyed_id(kind: str, caller: Caller, key: str) -> str:
-    """The id is the key's only trace, so creating the record and taking the key are one conditional write."""
-    if not (len(key) <= 255 and key.isprintable()):
-        raise Problem("invalid_request", "Idempotency-Key must be 1 to 255 printable characters.")
-    return jsontext.digest(kind, caller.owner, key)
-
-
-def key_conflict() -> Problem:
-    return Problem("idempotency_conflict", "This Idempotency-Key was used for another request.")
 
 
 class Calls:
@@ -79,9 +66,12 @@ class Calls:
         except Problem as problem:
             problem.facts["tool"] = request.tool
             # A resend must hear of the first call, even if the tool has gone since: "nothing started" would be false.
-            if call_id and (earlier := await self._earlier(call_id, request)):
-                return await self._await(earlier, wait)
-            raise
+            earlier = await self._ledger.read(call_id) if call_id else None
+            if earlier is None:
+                raise
+            if not is_resend(earlier.value, request, self._sealer):
+                raise key_conflict() from None
+            return await self._await(earlier, wait)
         return await self.run(prepared, wait if prepared.inline or durable_wait is None else durable_wait)
 
     async def prepare(
@@ -132,7 +122,7 @@ class Calls:
         if prepared.inline:
             return await self._run_inline(prepared, wait)
         stored, created = await self._ledger.accept(prepared.record)
-        if not created and not self._is_same(stored.value, prepared.record):
+        if not created and not is_same_call(stored.value, prepared.record, self._sealer):
             raise key_conflict()
         return await self._await(stored, wait)
 
@@ -215,26 +205,3 @@ class Calls:
             if (last.ended_at or 0) - last.started_at < MIN_INLINE_WAIT_SECONDS:
                 self._slow.discard((call.server, call.own_name))
         return call.as_call(self._ledger.clock())
-
-    async def _earlier(self, call_id: str, request: CallRequest) -> Stored[Record] | None:
-        stored = await self._ledger.read(call_id)
-        if stored is None:
-            return None
-        call = stored.value
-        named_it = request.tool in (call.tool, call.own_name) and (
-            not request.server or slug(request.server) == call.server
-        )
-        if named_it and self._has(call, request.arguments or {}, request.headers or {}):
-            return stored
-        raise key_conflict()
-
-    def _is_same(self, stored: Record, offered: Record) -> bool:
-        same_tool = (stored.server, stored.own_name) == (offered.server, offered.own_name)
-        return same_tool and self._has(stored, offered.arguments, open_headers(offered, self._sealer))
-
-    def _has(self, call: Record, arguments: Object, headers: dict[str, str]) -> bool:
-        with suppress(SealError):
-            return jsontext.digest(call.arguments, open_headers(call, self._sealer)) == jsontext.digest(
-                arguments, headers
-            )
-        return False

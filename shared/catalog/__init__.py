@@ -1,7 +1,8 @@
 """Which tools exist, their names and effects, and who may use them."""
 
 from .access import denial
-from .catalog import Catalog, View
+from .catalog import Catalog
 from .tools import Server, Tool
+from .view import View
 
 __all__ = ["Catalog", "Server", "Tool", "View", "denial"]

@@ -32,7 +32,7 @@ class PersonalListing:
     def named(self, owners: names.Owners, settings: Settings) -> Server:
         """With names that give way to those in `owners`, to which they are added."""
         offered = [(self.entry, tool["name"]) for tool in self.listing.tools]
-        public = names.assign(owners, offered, bare=settings.tool_names == "bare")
+        public = names.assign(owners, offered, bare=settings.bare_names)
         self.server = build_server(self.entry, self.listing, public, settings, self.server)
         return self.server
 

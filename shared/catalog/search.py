@@ -11,9 +11,9 @@ import Stemmer
 from ..errors import SettingsError
 from ..settings import Settings
 from .access import denial
-from .catalog import View
 from .effects import words
 from .tools import Server, Tool
+from .view import View
 
 DEFAULT_RESULTS = 10
 

@@ -52,7 +52,7 @@ class Index:
             for server in entries
             if is_shared(entries[server], settings)
         }
-        bare = settings.tool_names == "bare"
+        bare = settings.bare_names
         self.owners = names.still_held(snapshot.owners, entries, bare=bare)
         offered = [(entries[server], tool["name"]) for server, listing in listings.items() for tool in listing.tools]
         public = names.assign(self.owners, offered, bare=bare)

@@ -44,7 +44,9 @@ def serve(
         if demo:
             url = stack.enter_context(demo_servers.in_background())
             print(f"Demo servers: {url}", file=sys.stderr)
-            if _uses_the_file(settings) and (inline := demo_servers.registry_at(url, Path(settings.servers_file))):
+            if _uses_the_file(settings) and (inline := demo_servers.registry_at(url, settings.servers_file)):
+                if settings.servers_file.exists():
+                    print(f"Their usual port is taken, so {settings.servers_file} is read only once.", file=sys.stderr)
                 settings = settings.model_copy(update={"source": inline})
             settings = _with_own_state(settings, stack)
         asyncio.run(_serve(settings, port, chosen, durable_port))
@@ -78,7 +80,9 @@ def _with_own_state(settings: Settings, stack: ExitStack) -> Settings:
 
 
 def _uses_the_file(settings: Settings) -> bool:
-    return settings.source.lower() == "auto" and not (settings.servers or settings.cosmos_endpoint)
+    from ..registry.sources import FileSource, choose_sources
+
+    return settings.source.lower() == "auto" and isinstance(choose_sources(settings)[0], FileSource)
 
 
 async def _serve(settings: Settings, port: int, roles: list[str], durable_port: int) -> None:

@@ -50,7 +50,7 @@ async def probe(gateway: Gateway, entry: Entry, caller: Caller) -> Probe:
     if listing.error:
         fix = next(fix for pattern, fix in _FIXES.items() if re.search(pattern, listing.error))
         return Probe(False, listing.error, fix, [], [])
-    public = names.assign({}, [(entry, tool["name"]) for tool in listing.tools], bare=settings.tool_names == "bare")
+    public = names.assign({}, [(entry, tool["name"]) for tool in listing.tools], bare=settings.bare_names)
     tools = build_server(entry, listing, public, settings, None).tools.values()
     warnings = [f"the tool {each.tool} is left out: {each.reason}" for each in listing.omitted]
     warnings += [f"the rule {rule!r} matches no tool" for rule in unmatched_rules(entry, listing)]

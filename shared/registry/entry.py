@@ -110,6 +110,11 @@ class Entry(_Fields):
         """Those that its headers need."""
         return frozenset(name for value in self.headers.values() for name in variables_in(value))
 
+    @property
+    def may_vary(self) -> bool:
+        """Whether its tools might differ from one caller to the next."""
+        return self.per_user_tools or bool(self.variables)
+
     def is_for(self, environment: str) -> bool:
         return applies_to(self.environments, environment)
 

@@ -11,8 +11,9 @@ from ..api.calls import Call, Turn, TurnRequest
 from ..api.limits import DEFAULT_RESULT_CHARS, DEFAULT_WAIT_SECONDS
 from ..auth import Caller
 from ..calls import Calls, Ledger, Prepared, states
+from ..calls.keys import key_conflict, keyed_id
 from ..calls.open_index import OpenIndex
-from ..calls.service import ID, key_conflict, keyed_id
+from ..calls.service import ID
 from ..errors import Problem
 from ..store import Documents, Store, Stored, StoreError
 from .plan import Planner, problem_as_error, written_calls

@@ -7,7 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from shared.api.calls import CallRequest
 from shared.auth import Caller
 from shared.calls import approvals
-from shared.calls.service import keyed_id
+from shared.calls.keys import keyed_id
 
 from .simulation import FATES, NAMES, World
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...errors import SettingsError
+from ...registry.file import RegistryError, read_file
 
 PORT = 7101
 URL = f"http://127.0.0.1:{PORT}"
@@ -38,9 +39,10 @@ def registry_at(url: str, file: Path) -> str | None:
         return json.dumps(entries(url))
     if url == URL:
         return None
-    from ...registry.file import read_file
-
-    return json.dumps(read_file(file)).replace(URL, url)
+    try:
+        return json.dumps(read_file(file)).replace(URL, url)
+    except RegistryError:
+        return None  # The gateway reads it next, and says what is wrong.
 
 
 @contextmanager

@@ -1,0 +1,52 @@
+"""Which tool a name means. It must never come to mean another server's because its own is away."""
+
+from difflib import get_close_matches
+from itertools import takewhile
+
+from ..errors import Problem
+from ..text import one_line
+from .names import has_prefix, prefix_of
+from .tools import Server, Tool
+from .view import View
+
+
+def resolve(view: View, name: str, holder: str | None, *, named_server: bool, bare: bool) -> Tool:
+    """`holder` is the server that has been given this public name, whether or not it offers the tool just now."""
+    is_spoken_for = any(server.entry.id == holder for server in view.servers)
+    matches = [tool] if (tool := view.by_public_name(name)) else [] if is_spoken_for else view.by_own_name(name)
+    if len(matches) > 1:
+        names = [tool.name for tool in matches]
+        raise Problem("ambiguous_tool", f"Several servers have {name}: use {' or '.join(names)}.", candidates=names)
+    if matches:
+        if rival := _silent_rival(view, matches[0], bare):
+            raise _unavailable(rival)
+        return matches[0]
+    for server in view.servers:
+        is_meant = named_server or server.entry.id == holder or has_prefix(name, server.entry, bare=bare)
+        if is_meant and server.status == "unavailable":
+            raise _unavailable(server)
+    if view.registry_error:
+        raise Problem("unavailable", f"The registry is unavailable: {view.registry_error}.")
+    raise _unknown(view, name)
+
+
+def _silent_rival(view: View, tool: Tool, bare: bool) -> Server | None:
+    """Per-user names are not stored. So while an earlier per-user server is down, a write's name may be its."""
+    if tool.effect != "read" and tool.entry.may_vary:
+        prefix = prefix_of(tool.entry, bare=bare)
+        for server in takewhile(lambda server: server.entry.id != tool.entry.id, view.servers):
+            is_down = server.status == "unavailable" and server.listing.checked_at
+            if is_down and server.entry.may_vary and prefix_of(server.entry, bare=bare) == prefix:
+                return server
+    return None
+
+
+def _unavailable(server: Server) -> Problem:
+    return Problem("unavailable", f"{server.entry.name} is unavailable: {server.listing.error}.")
+
+
+def _unknown(view: View, name: str) -> Problem:
+    public = {tool.name if "__" in name else tool.own_name: tool.name for tool in view.tools()}
+    near = [public[each] for each in get_close_matches(name[:100], public, n=3, cutoff=0.6)]
+    hint = f" Did you mean {' or '.join(near)}?" if near else ""
+    return Problem("unknown_tool", f"There is no tool named {one_line(name, 100)}.{hint}", suggestions=near)

@@ -1,0 +1,49 @@
+"""The servers that one caller may see, and what that caller is told of them."""
+
+from dataclasses import dataclass
+
+from ..api.discovery import Omitted, ServerStatus, Unavailable
+from ..auth import Caller
+from ..registry import Rejected
+from .access import denial, rule_denial
+from .tools import Server, Tool, rule_for
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    caller: Caller
+    servers: list[Server]
+    rejected: list[Rejected]
+    registry_error: str | None = None
+    """Why there are no servers at all."""
+
+    def tools(self) -> list[Tool]:
+        return [tool for server in self.servers for tool in server.tools.values() if not denial(self.caller, tool)]
+
+    def by_public_name(self, name: str) -> Tool | None:
+        found = (server.tools.get(name) for server in self.servers)
+        return next((tool for tool in found if tool and not denial(self.caller, tool)), None)
+
+    def by_own_name(self, name: str) -> list[Tool]:
+        found = (tool for server in self.servers for tool in server.tools.values() if tool.own_name == name)
+        return [tool for tool in found if not denial(self.caller, tool)]
+
+    def unavailable(self) -> list[Unavailable]:
+        failing = [(server.entry.id, server.listing.error) for server in self.servers if server.listing.error]
+        return [Unavailable(*each) for each in (*failing, *((each.id, each.reason) for each in self.rejected))]
+
+    def omitted(self) -> list[Omitted]:
+        return [
+            Omitted(f"{server.entry.id}__{each.tool}", each.reason)
+            for server in self.servers
+            for each in server.listing.omitted
+            if not rule_denial(self.caller, rule_for(server.entry, each.tool))
+        ]
+
+    def statuses(self) -> list[ServerStatus]:
+        def status(server: Server) -> ServerStatus:
+            usable = sum(not denial(self.caller, tool) for tool in server.tools.values())
+            return ServerStatus(server.entry.id, server.entry.name, server.status, usable, server.listing.error)
+
+        invalid = [ServerStatus(each.id, each.name, "invalid", 0, each.reason) for each in self.rejected]
+        return [*map(status, self.servers), *invalid]
