@@ -59,6 +59,14 @@ name, seconds = sys.argv[1:]
 with tempfile.TemporaryDirectory() as corpus:
     for number, seed in enumerate(targets.SEEDS[name]):
         Path(corpus, str(number)).write_bytes(seed)
-    options = [corpus, f"-max_total_time={seconds}", "-seed=1", "-max_len=2000", "-timeout=10", "-verbosity=0"]
+    options = [
+        corpus,
+        f"-max_total_time={seconds}",
+        "-seed=1",
+        "-max_len=2000",
+        "-timeout=10",
+        "-verbosity=0",
+        "-print_final_stats=1",
+    ]
     atheris.Setup([sys.argv[0], *options], getattr(targets, name), custom_mutator=mutate)
     atheris.Fuzz()

@@ -14,6 +14,7 @@ from durabletask.internal import orchestrator_service_pb2 as pb
 from durabletask.internal import orchestrator_service_pb2_grpc as stubs
 from durabletask.testing import InMemoryOrchestrationBackend
 
+from ..errors import SettingsError
 from ..telemetry import log
 from .functions import LOOPBACK, Function
 
@@ -28,7 +29,10 @@ def backend(port: int) -> Iterator[int]:
     with ThreadPoolExecutor(32, "durable-backend") as threads:
         server = grpc.server(threads, options=[("grpc.so_reuseport", 0)])
         stubs.add_TaskHubSidecarServiceServicer_to_server(servicer, server)
-        port = server.add_insecure_port(f"{LOOPBACK}:{port}")
+        try:
+            port = server.add_insecure_port(f"{LOOPBACK}:{port}")
+        except RuntimeError:
+            raise SettingsError(f"port {port} cannot be used. Choose another with --durable-port") from None
         server.start()
         try:
             yield port

@@ -69,12 +69,14 @@ async def test_each_role_in_a_process_of_its_own_on_azurite(azurite, server, sta
     assert (await api.call(READ))["status"] == "completed"
 
 
-def test_a_bad_setting_stops_it_by_name(tmp_path):
-    env = clean_environment() | {"MCP_MAX_ATTEMPTS": "many", "PYTHONPATH": str(ROOT)}
+@pytest.mark.parametrize("cause", ["MCP_MAX_ATTEMPTS", "--port", "--durable-port"])
+def test_a_bad_setting_or_a_taken_port_stops_it_by_name(tmp_path, server, cause):
+    env = clean_environment() | {"PYTHONPATH": str(ROOT)} | ({} if cause.startswith("--") else {cause: "many"})
+    options = ["--port", "0", cause, str(server.port)] if cause.startswith("--") else []
     done = subprocess.run(
-        [sys.executable, "-m", "shared", "serve"], env=env, cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "-m", "shared", "serve", *options], env=env, cwd=tmp_path, capture_output=True, text=True
     )
-    assert (done.returncode, "MCP_MAX_ATTEMPTS" in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+    assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (2, True, False)
 
 
 async def test_a_second_demo_in_one_folder_leaves_the_first_alone(stack, tmp_path):
