@@ -22,6 +22,7 @@ from .load import (
     megabytes,
     milliseconds,
     module_process,
+    paired_ratio,
     rest_call,
     spread,
     table,
@@ -90,7 +91,7 @@ async def run():
     )
 
     def ratio(key, above, below):
-        return statistics.median(a / b for a, b in zip(figures[above][key], figures[below][key], strict=True))
+        return paired_ratio(figures[above][key], figures[below][key])
 
     targets = [
         ("CPU of a REST call, over the forwarder's", ratio("cpu", REST, FLOOR), "at most", 2.5),

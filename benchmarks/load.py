@@ -143,6 +143,11 @@ def spread(values):
     return f"{middle} ({least} to {most})"
 
 
+def paired_ratio(above, below):
+    """The median of each round's ratio, so that a slow spell of the machine weighs on both sides."""
+    return statistics.median(a / b for a, b in zip(above, below, strict=True))
+
+
 def table(header, rows):
     print("\n" + "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows)))
 

@@ -16,6 +16,7 @@ from .load import (
     megabytes,
     milliseconds,
     module_process,
+    paired_ratio,
     rest_call,
     spread,
     table,
@@ -83,15 +84,12 @@ async def run():
         [*rows, ["A search of the 5000 tools", spread(searches), "", ""]],
     )
 
-    def ratio(above, below):
-        return statistics.median(a / b for a, b in zip(above, below, strict=True))
-
     judge(
         [
-            ("CPU a call, at ten times the size", ratio(cpu[large], cpu[small]), "at most", 1.2),
-            ("Refresh time", ratio(refresh[large], refresh[small]), "at most", 10),
+            ("CPU a call, at ten times the size", paired_ratio(cpu[large], cpu[small]), "at most", 1.2),
+            ("Refresh time", paired_ratio(refresh[large], refresh[small]), "at most", 10),
             ("Memory", memory[large] / memory[small], "at most", 10),
-            ("CPU of a search, over an inline call's", ratio(searches, cpu[large]), "at most", 5),
+            ("CPU of a search, over an inline call's", paired_ratio(searches, cpu[large]), "at most", 5),
         ]
     )
 

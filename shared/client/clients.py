@@ -46,11 +46,15 @@ class User:
 
 
 @dataclass(slots=True, repr=False)
-class _Token:
-    """Shared by a client and its `for_user` copies. Not every credential caches."""
+class Token:
+    """Kept between requests, since not every credential caches."""
 
     text: str = ""
     expires_on: float = 0
+
+    @property
+    def needs_renewal(self) -> bool:
+        return time.time() > self.expires_on - _RENEW_EARLY_SECONDS
 
 
 class _Session[Http](Flows):
@@ -76,7 +80,7 @@ class _Session[Http](Flows):
         self._credential = credential
         self._scope = scope or ""
         self._user = user
-        self._token = _Token()
+        self._token = Token()
         self._http = http or self._new_http()
 
     def for_user(
@@ -86,9 +90,6 @@ class _Session[Http](Flows):
         other = copy.copy(self)
         other._user = User(email, roles, region, workspace)
         return other
-
-    def _needs_token(self) -> bool:
-        return time.time() > self._token.expires_on - _RENEW_EARLY_SECONDS
 
     def _options(self, send: Send) -> dict[str, Any]:
         headers = {**(self._user.headers() if self._user else {}), **send.headers}
@@ -164,7 +165,7 @@ class Client(_Session[httpx.Client]):
         if isinstance(step, Pause):
             time.sleep(step.seconds)
             return None
-        if self._credential and self._needs_token():
+        if self._credential and self._token.needs_renewal:
             self._token.text, self._token.expires_on = self._credential.get_token(self._scope)
         return self._http.request(**self._options(step))
 
@@ -199,7 +200,7 @@ class AsyncClient(_Session[httpx.AsyncClient]):
         if isinstance(step, Pause):
             await asyncio.sleep(step.seconds)
             return None
-        if self._credential and self._needs_token():
+        if self._credential and self._token.needs_renewal:
             token = await asyncio.to_thread(self._credential.get_token, self._scope)  # A sync credential blocks.
             self._token.text, self._token.expires_on = await token if inspect.isawaitable(token) else token
         return await self._http.request(**self._options(step))

@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import secrets
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -13,31 +12,29 @@ from aiohttp import web
 from ...auth.caller import USER_HEADERS
 from ...auth.sites import refuse_other_sites
 from ...client import GatewayError
-from ...client.clients import Credential
+from ...client.clients import Credential, Token
 from ...errors import Problem
 from ...local.http import problem_response
 from .pages import serve_page
 
 _PASSED_ON = (*USER_HEADERS, "content-type", "idempotency-key")
-_RENEW_EARLY_SECONDS = 120
 
 
 @asynccontextmanager
 async def run_relay(url: str, credential: Credential | None, scope: str | None, port: int) -> AsyncIterator[str]:
     """Yields the page's address. Its fragment is a key, which keeps out this machine's other users too."""
     key = secrets.token_urlsafe(24)
-    token, expires_on = "", 0.0
+    token = Token()
 
     async def forward(request: web.BaseRequest) -> web.Response:
-        nonlocal token, expires_on
         if not hmac.compare_digest(request.headers.get("X-Console-Key", "").encode(errors="replace"), key.encode()):
             raise Problem("forbidden", "Open the console at the full address that the command printed.")
         headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
         try:
             if credential:
-                if time.time() > expires_on - _RENEW_EARLY_SECONDS:
-                    token, expires_on = await asyncio.to_thread(credential.get_token, scope or "")
-                headers["Authorization"] = f"Bearer {token}"
+                if token.needs_renewal:
+                    token.text, token.expires_on = await asyncio.to_thread(credential.get_token, scope or "")
+                headers["Authorization"] = f"Bearer {token.text}"
             answer = await http.request(
                 request.method,
                 url.rstrip("/") + request.raw_path,

@@ -10,8 +10,7 @@ async def serve_mcp(request: Request) -> Reply:
     refuse_other_sites(request.headers, own_hosts(request.gateway.settings))
     if request.http.method != "POST":  # There is no session to end, and no stream to listen on.
         return Reply(status=405, headers={"Allow": "POST"})
-    from ..mcp_server import (
-        serve,  # The SDK takes most of a second to load, which an app that serves only REST is spared.
-    )
+    # The SDK takes most of a second to load, which an app that serves only REST is spared.
+    from ..mcp_server import serve
 
     return await serve(request)
