@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ NPM_PACKAGES = {
     "azurite": "3.35.0",
 }
 SEARCH_MODEL = "Xenova/all-MiniLM-L6-v2"
+RELEASE = "0a53655d1823b6f63ad899647b588989a871361e"
 QUIET = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_UPDATE_CHECK": "1",
@@ -104,6 +106,21 @@ def schemathesis():
     return virtual_environment("schemathesis", "schemathesis==4.32.5").with_name("schemathesis")
 
 
+def release_python():
+    """The Python of an environment that holds the released gateway, built from git history with its own pins."""
+
+    def install(folder):
+        with tempfile.TemporaryDirectory() as scratch:
+            archive, source = Path(scratch, "release.tar"), Path(scratch, "release")
+            run("git", "archive", "--output", archive, RELEASE, cwd=ROOT)
+            shutil.unpack_archive(archive, source, filter="data")
+            run(sys.executable, "-m", "venv", "--without-pip", folder)
+            uv = [sys.executable, "-m", "uv", "pip", "install", "--python", folder / "bin/python"]
+            run(*uv, "--constraint", "requirements.txt", ".", cwd=source)
+
+    return installed("release", RELEASE, install) / "bin/python"
+
+
 def conda_programs():
     """The folder that holds Bicep and Node 22, from conda-forge."""
     packages = ["bicep=0.29.47", "dotnet=8", "nodejs=22"]
@@ -160,7 +177,7 @@ def chromium():
     raise Unavailable("Chromium is not on PATH.")
 
 
-PROGRAMS = [chromium, node_modules, mcp1_python, schemathesis, conda_programs, search_model]
+PROGRAMS = [chromium, node_modules, mcp1_python, schemathesis, release_python, conda_programs, search_model]
 
 
 def _prefetch(program):
