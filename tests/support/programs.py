@@ -177,7 +177,20 @@ def chromium():
     raise Unavailable("Chromium is not on PATH.")
 
 
-PROGRAMS = [chromium, node_modules, mcp1_python, schemathesis, release_python, conda_programs, search_model]
+def agents_python():
+    return virtual_environment("agents", "openai-agents==0.28.0")
+
+
+PROGRAMS = [
+    chromium,
+    node_modules,
+    mcp1_python,
+    schemathesis,
+    release_python,
+    conda_programs,
+    search_model,
+    agents_python,
+]
 
 
 def _prefetch(program):

@@ -127,6 +127,8 @@ class Scripted:
                 return seen.reply({"tools": self.tools})
             case "tools/call":
                 return await (self.script.popleft() if self.script else succeed)(seen)
+            case "ping" if self.legacy:
+                return seen.reply({})
             case "DELETE":
                 self.ended.append(self.sessions.pop(session))
         return web.Response(status=405 if method == "GET" else 202)
@@ -172,6 +174,26 @@ def rpc_error(code, text="It went wrong.", status=200):
     return answer
 
 
+def run_and_error(code, text="It went wrong.", status=200):
+    """As a handler does that raises after it has written."""
+
+    async def answer(seen):
+        seen.run()
+        return seen.error(code, text, status)
+
+    return answer
+
+
+async def run_and_ask(seen):
+    """A 2026 tool that starts from its first line on every round, and ends once its question has any answer."""
+    outcome = seen.run()
+    if "inputResponses" in seen.params:
+        return seen.reply(outcome)
+    params = {"message": "Tell the customer too?", "requestedSchema": {"type": "object", "properties": {}}}
+    question = {"method": "elicitation/create", "params": params}
+    return seen.reply({"resultType": "input_required", "inputRequests": {"tell": question}})
+
+
 def result(value):
     async def answer(seen):
         seen.run()
@@ -180,13 +202,13 @@ def result(value):
     return answer
 
 
-def body(data, content_type="application/json", **headers):
+def body(data, content_type="application/json", *, status=200, **headers):
     """`$ID` stands for the request's id."""
 
     async def answer(seen):
         seen.run()
         filled = data.replace(b"$ID", str(seen.message["id"]).encode())
-        return web.Response(body=filled, headers={"Content-Type": content_type, **headers})
+        return web.Response(status=status, body=filled, headers={"Content-Type": content_type, **headers})
 
     return answer
 

@@ -1,0 +1,75 @@
+"""A server on the official SDK whose tools do their work, and only then raise, ask or stall.
+
+Arguments: a port, then options. Each start of a tool prints a line, so that its runs can be counted.
+"""
+
+import sys
+import time
+
+import uvicorn
+from mcp import types
+
+port, options = int(sys.argv[1]), sys.argv[2:]
+
+
+def version_1():
+    from mcp import McpError
+    from mcp.server.fastmcp import FastMCP
+
+    server = FastMCP("sdk", log_level="ERROR", json_response="json" in options)
+
+    @server.tool()
+    def add_then_raise(note: str, code: int) -> str:
+        print(f"ran {note}")
+        raise McpError(types.ErrorData(code=code, message="Saved, but the next step is not supported."))
+
+    async def call_tool(request):
+        return add_then_raise(**request.params.arguments)
+
+    # FastMCP would turn the error into a result. A handler on the low-level server sends it as it is.
+    server._mcp_server.request_handlers[types.CallToolRequest] = call_tool
+    return server.streamable_http_app()
+
+
+def version_2():
+    from mcp import MCPError
+    from mcp.server.mcpserver import Context, MCPServer
+
+    server = MCPServer("sdk", log_level="ERROR")
+
+    @server.tool()
+    def add_then_raise(note: str, code: int) -> str:
+        print(f"ran {note}")
+        raise MCPError(code, "Saved, but the next step is not supported.")
+
+    @server.tool(name="get_then_ask")
+    @server.tool()
+    def add_then_ask(note: str, ctx: Context) -> str | types.InputRequiredResult:
+        print(f"ran {note}")
+        if ctx.input_responses:
+            return ctx.input_responses["tell"].action
+        form = types.ElicitRequestFormParams(
+            message="Tell the customer too?", requested_schema={"type": "object", "properties": {}}
+        )
+        return types.InputRequiredResult(input_requests={"tell": types.ElicitRequest(params=form)})
+
+    @server.tool(name="get_in_rounds")
+    @server.tool()
+    def add_in_rounds(note: str, seconds: float, ctx: Context) -> str | types.InputRequiredResult:
+        print(f"continued {note}" if ctx.request_state else f"ran {note}")
+        ready_at = float(ctx.request_state or time.time() + seconds)
+        return "done" if time.time() >= ready_at else types.InputRequiredResult(request_state=str(ready_at))
+
+    return server.streamable_http_app(json_response="json" in options)
+
+
+app = version_1() if "1.x" in options else version_2()
+
+
+async def as_before_2026(scope, receive, send):
+    """Without the header that names the 2026 version, the SDK answers as it does to an older client."""
+    headers = [header for header in scope.get("headers", ()) if header[1] != b"2026-07-28"]
+    await app(scope | {"headers": headers}, receive, send)
+
+
+uvicorn.run(as_before_2026 if "legacy" in options else app, host="127.0.0.1", port=port, log_level="error")
