@@ -1,0 +1,248 @@
+"""A twin is a write with the owner, tool, arguments and headers of an earlier one. Models make them without a key."""
+
+import asyncio
+import json
+import subprocess
+
+import pytest
+
+from ..support import scripted as do
+from ..support.harness import COLLEAGUE, SELLER, eventually, user
+from ..support.model_calls import FORMATS, call_on_mcp, run_turn, tool_call
+from ..support.processes import clean_environment
+from ..support.programs import ROOT, agents_python, need
+from ..support.scripted import IDEMPOTENT, READ, UNKNOWN, WRITE, tool
+
+ARGUMENTS = {"account": "Contoso", "amount": 5}
+THROUGH_THE_BUILTIN = ("gateway__call_tool", {"name": WRITE, "arguments": ARGUMENTS})
+EDGES = {
+    "REST": lambda gateway: gateway.call(WRITE, ARGUMENTS),
+    "turn": lambda gateway: run_turn(gateway, tool_call(WRITE, ARGUMENTS)),
+    "turn, by the built-in": lambda gateway: run_turn(gateway, tool_call(*THROUGH_THE_BUILTIN)),
+    "mcp": lambda gateway: call_on_mcp(gateway, WRITE, ARGUMENTS),
+    "mcp, with a key": lambda gateway: call_on_mcp(gateway, WRITE, ARGUMENTS, user(key="k")),
+    "mcp, by the built-in": lambda gateway: call_on_mcp(gateway, *THROUGH_THE_BUILTIN),
+}
+PLACES = ["the same instance", "another instance", "after a restart"]
+
+
+def taking(seconds):
+    async def answer(seen):
+        outcome = seen.run()
+        await asyncio.sleep(seconds)
+        return seen.reply(outcome)
+
+    return answer
+
+
+async def instance(place, gateway, launch):
+    if place == "after a restart":
+        return await gateway.restart()
+    return await launch() if place == "another instance" else gateway
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_a_write_that_a_turn_holds_twice_with_one_id_runs_once(gateway, server, format):
+    turn = await run_turn(gateway, *[tool_call(WRITE, ARGUMENTS, format=format)] * 2, format=format)
+    assert len(server.runs) == 1
+    first, second = turn["calls"]
+    assert first["id"] == second["id"]
+    assert second["status"] == "completed"
+
+
+@pytest.mark.parametrize(
+    "second", [tool_call(WRITE, ARGUMENTS, "other"), tool_call(WRITE, {"amount": 6})], ids=["id", "arguments"]
+)
+async def test_two_writes_of_a_turn_that_differ_in_id_or_arguments_both_run(gateway, server, second):
+    turn = await run_turn(gateway, tool_call(WRITE, ARGUMENTS), second)
+    assert len(server.runs) == 2
+    assert turn["calls"][0]["id"] != turn["calls"][1]["id"]
+
+
+@pytest.mark.parametrize("earlier", ["mcp", "mcp, with a key", "turn"])
+async def test_a_twin_on_mcp_joins_a_call_that_is_running(gateway, server, earlier):
+    server.on["tools/call"] = taking(1)
+    first = asyncio.create_task(EDGES[earlier](gateway))
+    await eventually(lambda: server.runs)
+    twin = await EDGES["mcp"](gateway)
+    await first
+    assert len(server.runs) == 1
+    assert twin["structuredContent"]["arguments"] == ARGUMENTS
+
+
+async def test_twins_that_reach_two_instances_at_once_run_once(launch, gateway, server):
+    server.on["tools/call"] = taking(1.5)
+    results = await asyncio.gather(*map(EDGES["mcp"], [gateway, await launch()] * 4))
+    assert len(server.runs) == 1
+    assert [result["structuredContent"]["arguments"] for result in results] == [ARGUMENTS] * 8
+
+
+@pytest.mark.parametrize("place", PLACES)
+async def test_a_twin_on_mcp_joins_a_call_that_awaits_approval(launch, server, place):
+    gateway = await launch(server.entry(Approval="user"))
+    await EDGES["mcp"](gateway)
+    gateway = await instance(place, gateway, launch)
+    twin = await EDGES["mcp"](gateway)
+    held = (await gateway.get("approvals"))["calls"]
+    assert len(held) == 1
+    assert held[0]["id"] in twin["content"][0]["text"]
+
+
+@pytest.mark.parametrize("edge", ["REST", "turn", "mcp, with a key"])
+async def test_no_other_twin_joins_a_call_that_is_open(launch, server, edge):
+    gateway = await launch(server.entry(Approval="user"))
+    await EDGES["mcp"](gateway)
+    await EDGES[edge](gateway)
+    assert len((await gateway.get("approvals"))["calls"]) == 2
+
+
+@pytest.mark.parametrize("place", PLACES)
+async def test_a_twin_on_mcp_gets_the_result_of_a_slow_call_that_has_just_completed(launch, gateway, server, place):
+    server.script.append(taking(2))
+    first = await EDGES["mcp"](gateway)
+    twin = await EDGES["mcp"](await instance(place, gateway, launch))
+    assert len(server.runs) == 1
+    assert twin["structuredContent"] == first["structuredContent"]
+    assert twin["content"][:-1] == first["content"]
+    assert "did not run again" in twin["content"][-1]["text"]
+    assert not twin.get("isError")
+
+
+@pytest.mark.parametrize("edge", ["REST", "turn", "mcp, with a key"])
+async def test_any_other_twin_of_a_call_that_has_just_completed_runs(gateway, server, edge):
+    server.script.append(taking(0.5))
+    await EDGES["mcp"](gateway)
+    await EDGES[edge](gateway)
+    assert len(server.runs) == 2
+
+
+async def test_a_twin_runs_once_the_earlier_calls_own_duration_has_passed(gateway, server):
+    turn = await EDGES["turn"](gateway)
+    await asyncio.sleep(turn["calls"][0]["duration_ms"] / 1000 + 0.2)
+    twin = await EDGES["mcp"](gateway)
+    assert len(server.runs) == 2
+    assert len(twin["content"]) == 1
+
+
+async def test_a_7_s_write_from_the_openai_agents_sdk_runs_once_and_the_model_gets_its_result(launch, server):
+    gateway = await launch(server.entry(), GATEWAY_DEV_USER="dev@example.com", GATEWAY_DEV_ROLES="Sales")
+    server.on["tools/call"] = taking(7)
+    python = await asyncio.to_thread(need, agents_python)
+    command = [python, ROOT / "tests/support/agents_client.py", f"{gateway.url}/mcp", f"things__{WRITE}"]
+    env = clean_environment() | {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+    done = await asyncio.to_thread(subprocess.run, command, env=env, capture_output=True, text=True, timeout=90)
+    assert done.returncode == 0, done.stderr
+    assert len(server.runs) == 1
+    assert json.loads(json.loads(done.stdout)[0]["text"]) == {"arguments": {"a": 1}, "user": "dev@example.com"}
+
+
+async def test_a_write_that_the_model_repeats_straight_after_its_timeout_is_not_sent(launch, server):
+    gateway = await launch(server.entry(TimeoutSeconds=1))
+    server.script.append(do.run_and_hang)
+    first = await run_turn(gateway, tool_call(WRITE, ARGUMENTS, "first"))
+    assert first["calls"][0]["error"]["code"] == "timeout"
+    for call_id in ("second", "third"):
+        turn = await run_turn(gateway, tool_call(f"things__{WRITE}", dict(reversed(ARGUMENTS.items())), call_id))
+        assert len(server.runs) == 1
+        (call,) = turn["calls"]
+        assert call["status"] == "failed"
+        assert call["error"]["code"] == "possible_repeat"
+        assert call["error"]["may_have_run"] is False
+        assert "check" in turn["messages"][0]["content"].lower()
+        assert "try once more" not in turn["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "edge"),
+    [*(("REST", edge) for edge in EDGES if edge != "REST"), ("mcp", "turn"), ("turn, by the built-in", "mcp")],
+)
+async def test_a_models_twin_of_a_call_in_doubt_is_a_possible_repeat(gateway, server, earlier, edge):
+    server.script.append(do.run_and_drop)
+    await EDGES[earlier](gateway)
+    twin = await EDGES[edge](gateway)
+    assert len(server.runs) == 1
+    text = twin["messages"][0]["content"] if "messages" in twin else twin["content"][0]["text"]
+    assert "possible_repeat" in text
+    assert "check" in text.lower()
+
+
+@pytest.mark.parametrize("place", PLACES[1:])
+async def test_a_possible_repeat_is_known_to_every_instance(launch, gateway, server, place):
+    server.script.append(do.run_and_drop)
+    await EDGES["mcp"](gateway)
+    twin = await EDGES["mcp"](await instance(place, gateway, launch))
+    assert len(server.runs) == 1
+    assert twin["isError"]
+    assert "possible_repeat" in twin["content"][0]["text"]
+
+
+@pytest.mark.parametrize("answer", [do.run_and_error(-32603), do.run_and_ask], ids=["an error", "a question"])
+async def test_any_failure_that_may_have_run_stops_a_twin(gateway, server, answer):
+    server.script.append(answer)
+    await EDGES["turn"](gateway)
+    twin = await EDGES["turn"](gateway)
+    assert len(server.runs) == 1
+    assert twin["calls"][0]["error"]["code"] == "possible_repeat"
+
+
+async def test_a_write_that_was_cancelled_after_it_was_sent_stops_a_twin(gateway, server):
+    server.script.append(do.run_and_hang)
+    call = await gateway.call(WRITE, ARGUMENTS, wait_seconds=0)
+    await eventually(lambda: server.runs)
+    await gateway.send("DELETE", f"calls/{call['id']}")
+    twin = await EDGES["turn"](gateway)
+    assert len(server.runs) == 1
+    assert twin["calls"][0]["error"]["code"] == "possible_repeat"
+
+
+async def test_a_resend_with_the_same_key_gets_the_calls_own_failure(gateway, server):
+    server.script.append(do.run_and_drop)
+    first = await EDGES["mcp, with a key"](gateway)
+    again = await EDGES["mcp, with a key"](gateway)
+    assert len(server.runs) == 1
+    assert again == first
+
+
+async def test_a_rest_call_repeats_a_write_in_doubt_on_purpose(gateway, server):
+    server.script.append(do.run_and_drop)
+    await EDGES["mcp"](gateway)
+    call = await EDGES["REST"](gateway)
+    assert len(server.runs) == 2
+    assert call["status"] == "completed"
+
+
+@pytest.mark.parametrize("edge", ["turn", "mcp"])
+async def test_a_twin_of_a_write_that_did_not_run_is_sent(gateway, server, edge):
+    server.script.append(do.status(403))
+    await EDGES[edge](gateway)
+    await EDGES[edge](gateway)
+    assert len(server.runs) == 1
+
+
+@pytest.mark.parametrize(
+    "difference",
+    [
+        {"who": COLLEAGUE},
+        {"who": user(workspace="other")},
+        {"arguments": ARGUMENTS | {"amount": 6}},
+        {"tool": "create_other"},
+        {"headers": {"X-Tenant": "other"}},
+    ],
+    ids=["owner", "workspace", "arguments", "tool", "headers"],
+)
+async def test_a_write_in_doubt_stops_nothing_that_differs_from_it(scripted, launch, difference):
+    server = await scripted([tool(WRITE), tool("create_other")])
+    gateway = await launch(server.entry(AllowedHeaders="X-Tenant"))
+    server.script.append(do.run_and_drop)
+    await gateway.call(**{"tool": WRITE, "arguments": ARGUMENTS, "who": SELLER} | difference)
+    await EDGES["mcp"](gateway)
+    assert len(server.runs) == 2
+
+
+@pytest.mark.parametrize("name", [READ, IDEMPOTENT, UNKNOWN])
+async def test_a_tool_that_may_be_repeated_has_no_twins(launch, server, name):
+    gateway = await launch(server.entry(MaxAttempts=1))
+    server.script.append(do.run_and_drop)
+    await call_on_mcp(gateway, name, ARGUMENTS)
+    await call_on_mcp(gateway, name, ARGUMENTS)
+    assert len(server.runs) == 2
