@@ -32,9 +32,15 @@ FAULTS = {
     "500 after running": do.status(500, ran=True),
     "cut stream": do.run_and_close_stream,
     "reset": do.run_and_drop,
+    "400 about a session, after running": do.run_and_error(-32000, "Saved, but the session invite was not sent", 400),
+    "404 about a session, after running": do.run_and_error(-32001, "Session not found", 404),
+    "-32601 as 404, after running": do.run_and_error(-32601, "Method not found", 404),
+    "-32021 as 400, after running": do.run_and_error(-32021, "Missing required client capability", 400),
+    "-32602 in a 200, after running": do.run_and_error(-32602, "Invalid params"),
 }
+MODERN_FAULTS = FAULTS | {"a question after running": do.run_and_ask}
 MIX = (do.READ, do.READ, do.IDEMPOTENT, do.WRITE, do.WRITE)
-FAULT_RATE = 0.08
+FAULT_RATE = 0.16
 VICTIMS = ("http", "durable", "durable", "http", "durable", "http", "backend", "durable", "http", "timer")
 HUNG_CALLS = 200
 LIMIT_SECONDS = 1200
@@ -81,8 +87,9 @@ class Chaos:
         self.tries[arguments["n"]] += 1
         chance = random.Random(f"{self.seed} {arguments['n']} {self.tries[arguments['n']]}")
         if chance.random() < FAULT_RATE:
-            self.injected[fault := chance.choice(list(FAULTS))] += 1
-            return await FAULTS[fault](seen)
+            faults = FAULTS if server.legacy else MODERN_FAULTS
+            self.injected[fault := chance.choice(list(faults))] += 1
+            return await faults[fault](seen)
         result = seen.run()
         await asyncio.sleep(chance.uniform(0, 0.3))  # So that kills land between a run and its answer.
         return seen.reply(result)
