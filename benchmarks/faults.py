@@ -9,7 +9,7 @@ from tests.support.processes import gateway_process, in_thread
 
 from .load import client, fastmcp_for, mcp_request, table
 
-PATIENCE_SECONDS = 15
+TIMEOUT_SECONDS = 15
 TOOLS = [do.tool(do.READ), do.tool(do.WRITE)]
 
 
@@ -19,10 +19,10 @@ class Trial:
 
     async def ask(self, method, user="a@example.com", headers=None, **params):
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 return json.loads(await mcp_request(self.http, self.url, user, method, headers, **params))
         except TimeoutError:
-            return {"error": {"message": f"no answer in {PATIENCE_SECONDS} s"}}
+            return {"error": {"message": f"no answer in {TIMEOUT_SECONDS} s"}}
 
     async def call(self, tool, **options):
         answer = await self.ask("tools/call", name=f"things{self.separator}{tool}", arguments={}, **options)

@@ -18,7 +18,7 @@ with Client(os.environ.get("GATEWAY_URL", "http://127.0.0.1:7071")) as gateway:
         if not reply.tool_calls:
             print(reply.content)
             break
-        turn = user.run_turn("openai", reply.tool_calls)
+        turn = user.run_turn("openai", reply.tool_calls, strict=True)
         if turn.status == "awaiting_approval":
             for call in user.list_approvals():
                 agreed = input(f"Run {call.tool} with {call.approval.arguments}? [y/N] ") == "y"

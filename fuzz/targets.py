@@ -61,7 +61,7 @@ def schemas(data):
         for provider in PROVIDERS:
             for strict in (False, True):
                 check_definition(provider, *shown_to(provider, [definition], strict))
-        own_arguments(PROVIDERS["openai"], *tools_of([definition]), {"a": None, "b": [{"a": None}]})
+        own_arguments(PROVIDERS["openai"], *tools_of([definition]), {"a": None, "b": [{"a": None}]}, None)
 
 
 _TEXT = {"type": "string", "enum": ["x"], "default": "x"}

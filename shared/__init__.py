@@ -1,3 +1,3 @@
 """SalesCoach's tool gateway. In a checkout this package is `shared`; installed, it is `tool_gateway`."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

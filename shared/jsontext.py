@@ -36,6 +36,17 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(_encode_sorted(values).encode()).hexdigest()[:32]
 
 
+def value_digest(*values: Any) -> str:
+    """As `digest`, and also whether a whole number is written `20` or `20.0`."""
+    return digest(_decode_whole(_encode_sorted(values)))
+
+
+def as_object(value: Any) -> Object:
+    """A dataclass's fields, less the optional ones that are None."""
+    kind: type = type(value)
+    return {name: item for name, always in _fields(kind) if (item := getattr(value, name)) is not None or always}
+
+
 def _is_deeper(value: Any, limit: int) -> bool:
     level = [value]
     for _ in range(limit):
@@ -61,12 +72,14 @@ def _fields(kind: type) -> tuple[tuple[str, bool], ...]:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, frozenset):
-        return sorted(value)
-    kind: type = type(value)
-    return {name: item for name, always in _fields(kind) if (item := getattr(value, name)) is not None or always}
+    return sorted(value) if isinstance(value, frozenset) else as_object(value)
 
 
+def _whole(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+_decode_whole = json.JSONDecoder(parse_float=_whole).decode
 _decode: Callable[[str], Any] = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=_plain).encode
 _encode_sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True, default=_plain).encode

@@ -68,6 +68,7 @@ class Settings(BaseModel):
     unknown_effect: Annotated[Literal["idempotent", "write"], BeforeValidator(lower)] = Field(
         "idempotent", alias="MCP_UNKNOWN_EFFECT"
     )
+    guess_effects: bool = Field(True, alias="MCP_GUESS_EFFECTS")
     default_scope: str | None = Field(None, alias="MCP_DEFAULT_SCOPE")
     identity_client_id: str | None = Field(None, alias="MCP_IDENTITY_CLIENT_ID")
     allowed_hosts: Hosts = Field((), alias="MCP_ALLOWED_HOSTS")

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from .calls import CallError, FailureCode, Status
+from .calls import CallError, FailureCode
 from .discovery import Effect
 from .requests import Body, Query
+from .statuses import Status
 
 type Condition = Literal["ok", "stale", "unavailable", "invalid", "disabled", "per_user"]
 type Name = Annotated[str, Field(min_length=1, max_length=320, pattern=r"^[^\x00-\x1f\x7f]+$")]

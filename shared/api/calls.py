@@ -7,9 +7,9 @@ from pydantic import Field
 
 from .limits import MAX_WAIT_SECONDS
 from .requests import Body, Query
+from .statuses import HasStatus, Status, TurnStatus
 
 type ProviderName = Literal["openai", "openai-responses", "anthropic"]
-type Status = Literal["awaiting_approval", "running", "completed", "failed", "cancelled"]
 type FailureCode = Literal[
     "unreachable",
     "upstream_error",
@@ -24,10 +24,10 @@ type FailureCode = Literal[
     "denied",
     "expired",
     "cancelled",
+    "possible_repeat",
+    "input_required",
 ]
 type Wait = Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False)]
-
-OPEN_STATUSES = ("awaiting_approval", "running")
 
 
 class CallRequest(Body):
@@ -70,7 +70,7 @@ class PendingApproval:
 
 
 @dataclass(slots=True, kw_only=True)
-class Call:
+class Call(HasStatus):
     id: str
     tool: str
     server: str | None
@@ -84,10 +84,6 @@ class Call:
     approval: PendingApproval | None = None
     late_result: dict[str, Any] | None = None
     tool_call_id: str | None = None
-
-    @property
-    def is_open(self) -> bool:
-        return self.status in OPEN_STATUSES
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +102,9 @@ class TurnRequest(Body):
     wait_seconds: Wait | None = None
     durable: bool | None = None
     max_result_chars: int | None = Field(None, ge=1)
+    strict: bool | None = Field(
+        None, description="Whether the tools were listed as strict. If not, no null is dropped."
+    )
 
 
 class TurnQuery(WaitQuery):
@@ -113,9 +112,9 @@ class TurnQuery(WaitQuery):
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class Turn(HasStatus):
     id: str
-    status: Literal["running", "awaiting_approval", "completed"]
+    status: TurnStatus
     version: int
     calls: list[Call]
     messages: list[dict[str, Any]] | None

@@ -1,7 +1,9 @@
-"""Running a call: the policy, an attempt, the record, and the orchestration."""
+"""Running a call: admitting it, executing it, and the record and orchestration that make it durable."""
 
+from .admission import Admission, Admitted, Origin
+from .execution import Executor, Prepared
 from .ledger import Engine, Ledger
 from .runner import Runner
-from .service import Calls, Prepared
+from .service import Calls
 
-__all__ = ["Calls", "Engine", "Ledger", "Prepared", "Runner"]
+__all__ = ["Admission", "Admitted", "Calls", "Engine", "Executor", "Ledger", "Origin", "Prepared", "Runner"]

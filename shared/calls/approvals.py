@@ -1,6 +1,7 @@
 """Calls that wait for a person. Approval is a state of the record; nothing runs or sleeps meanwhile."""
 
 from ..api.calls import Call
+from ..api.statuses import AWAITING_APPROVAL, CANCELLED
 from ..auth import Caller
 from ..errors import Problem
 from ..store import Stored
@@ -26,7 +27,7 @@ async def waiting_for(ledger: Ledger, caller: Caller) -> list[Call]:
     held = [
         stored.value
         async for stored in ledger.needing_approval.scan()
-        if stored.value.status == "awaiting_approval"
+        if stored.value.status == AWAITING_APPROVAL
         and may_decide(caller, stored.value)
         and not states.aged(stored.value, now)
     ]
@@ -47,6 +48,6 @@ async def decide(ledger: Ledger, caller: Caller, stored: Stored[Record], approve
     if applied:
         audit("approval", **{**call.facts(), **caller.facts()}, requested_by=call.caller.email, outcome=decision)
     elif (earlier := call.approval and call.approval.decision) != decision:
-        state = earlier or ("cancelled" if call.status == "cancelled" else "left to expire")
+        state = earlier or ("cancelled" if call.status == CANCELLED else "left to expire")
         raise Problem("conflict", f"This call has already been {state}.")
     return call.as_call(ledger.clock())

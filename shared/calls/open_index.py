@@ -9,14 +9,21 @@ from contextlib import suppress
 from typing import Protocol
 
 from ..errors import Problem
-from ..store import ANY, Conflict, Documents, Store, Stored, StoreError, WriteInDoubt
+from ..store import ANY, Conflict, Documents, Kind, Store, Stored, StoreError, WriteInDoubt
 from ..telemetry import log
 
-ORPHAN_SECONDS = 300
-"""An item with no document may belong to a request that is still under way, until it is this old."""
+ORPHAN_SECONDS = 3600
+"""An item with no document may belong to a request that is still under way, until it is older than any can be."""
 
 
-class Openable(Protocol):
+class NotAccepted(Problem):
+    """The store failed before anything had started."""
+
+    def __init__(self, error: StoreError) -> None:
+        super().__init__("unavailable", f"It was not accepted: {error}.", retry_after=5)
+
+
+class Openable(Kind, Protocol):
     @property
     def id(self) -> str: ...
 
@@ -42,7 +49,7 @@ class OpenIndex[T: Openable]:
             if is_indexed and isinstance(error, WriteInDoubt):
                 detail = "The store's answer was lost. Resend with the same Idempotency-Key, or ask for it by its id."
                 raise Problem("acceptance_unknown", detail, id=value.id) from None
-            raise Problem("unavailable", f"It was not accepted: {error}.", retry_after=5) from None
+            raise NotAccepted(error) from None
         if not stored.value.is_open:
             await self.remove(value.id)
         return stored, created

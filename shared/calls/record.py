@@ -1,13 +1,18 @@
 """The record of a call. For a durable call it is stored, and is the truth; an inline call's never leaves memory."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
-from ..api.calls import OPEN_STATUSES, Call, CallError, PendingApproval, Progress, Status
+from ..api.calls import Call, CallError, PendingApproval, Progress
 from ..api.discovery import Effect
+from ..api.statuses import AWAITING_APPROVAL, RUNNING, HasStatus, Status
 from ..auth import Caller
 from ..jsontext import Object
+
+ID = re.compile(r"[0-9a-f]{32}")
+"""Of a call, or a turn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,15 +20,24 @@ class AttemptEntry:
     started_at: float
     ended_at: float | None = None
     outcome: str | None = None
-    """`completed`, or the kind of fault."""
+    """`completed`, or the cause of its failure."""
 
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """An attempt's sole right to send the call. Once it has been taken, the call may have gone out."""
+    """A worker's sole right to send the call. Once it has been taken, the call may have gone out."""
 
     token: str
     until: float
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """A later round of an attempt, and what it must bring back to the server."""
+
+    number: int
+    state: Any
+    answers: Object | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +51,10 @@ class Approval:
 
 
 @dataclass(slots=True, kw_only=True)
-class Record:
+class Record(HasStatus):
     """Never changed in place: `states` makes each new one."""
+
+    FORMAT: ClassVar[int] = 1
 
     id: str
     caller: Caller
@@ -52,17 +68,18 @@ class Record:
     headers: str | None = None
     """The call's extra headers, sealed."""
     created_at: float
-    status: Status = "running"
+    status: Status = RUNNING
     approval: Approval | None = None
 
     ready_at: float = 0
-    """The next attempt starts no sooner."""
+    """The next send starts no sooner."""
     due_at: float = 0
     """With no claim and no change by then, its orchestration is taken to be dead."""
     run: int = 0
     """Counts the orchestrations that have been started for it, so that all but the latest can retire."""
     claim: Claim | None = None
     attempts: tuple[AttemptEntry, ...] = ()
+    round: Round | None = None
     may_have_run: bool = False
     progress: Progress | None = None
     revision: int = 0
@@ -74,8 +91,9 @@ class Record:
     late_result: Object | None = None
 
     @property
-    def is_open(self) -> bool:
-        return self.status in OPEN_STATUSES
+    def attempt(self) -> int:
+        """The number of the attempt that is under way, or else of the next."""
+        return len(self.attempts) + (not self.attempts or self.attempts[-1].ended_at is not None)
 
     def facts(self) -> dict[str, str | None]:
         """For an audit record."""
@@ -83,7 +101,7 @@ class Record:
 
     def as_call(self, now: float, *, durable: bool = True) -> Call:
         pending = None
-        if self.approval and self.status == "awaiting_approval":
+        if self.approval and self.status == AWAITING_APPROVAL:
             expiry = timestamp(self.approval.expires_at)
             pending = PendingApproval(self.arguments, self.caller.email, self.approval.approver, expiry)
         return Call(

@@ -1,26 +1,60 @@
 """Removing what has been kept long enough. A call's idempotency key is its id, and goes with its record."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import batched
+from typing import Any
 
-from ..api.calls import OPEN_STATUSES
-from ..store import Conflict, Listed, Store
+from ..api.statuses import FINAL
+from ..store import Conflict, Documents, Listed, Store, Unreadable
+from .ledger import CALLS
+from .results import RESULTS
 
 _AT_ONCE = 32
+_LAG_SECONDS = 3600
+"""A turn may be written for the last time after one of its calls has ended, but not this much later."""
 
 
-async def remove_ended(store: Store, folder: str, before: float) -> None:
-    """What is still open stays, however old it is."""
+async def remove_expired(store: Store, before: float, groups: Iterable[Documents[Any]]) -> None:
+    """Remove what ended before then. What is still open stays, however old it is.
 
-    async def remove(item: Listed) -> None:
-        with suppress(Conflict):
-            await store.delete(item.key, item.etag)
+    `groups` are documents with `call_ids`, such as turns. One stays for as long as any of its calls must, and keeps
+    all the others with it: a resend must not find a part missing, and run it again.
+    """
 
-    batch = []
-    async for item in store.scan(folder):
-        if item.modified < before and item.labels.get("status") not in OPEN_STATUSES:
-            batch.append(item)
-        if len(batch) == _AT_ONCE:
-            await asyncio.gather(*map(remove, batch))
-            batch.clear()
-    await asyncio.gather(*map(remove, batch))
+    def is_expired(item: Listed, before: float = before) -> bool:
+        return item.modified < before and item.labels.get("status", FINAL[0]) in FINAL
+
+    async def weigh(documents: Documents[Any], item: Listed) -> list[str]:
+        """Remove the group; or return the ids of the calls that it keeps."""
+        with suppress(Unreadable):
+            if stored := await documents.read(item.key.removeprefix(documents.folder)):
+                ids: list[str] = stored.value.call_ids
+                if not (is_expired(item) and live.isdisjoint(ids) and await _remove(store, item)):
+                    return ids
+        return []
+
+    ageing = [
+        (documents, item)
+        for documents in groups
+        async for item in store.scan(documents.folder)
+        if item.modified < before + _LAG_SECONDS or not is_expired(item, float("inf"))
+    ]
+    calls = {item.key.removeprefix(CALLS): item async for item in store.scan(CALLS)}
+    live = {call_id for call_id, item in calls.items() if not is_expired(item)}
+    kept = set(live)
+    for batch in batched(ageing, _AT_ONCE, strict=False):
+        kept.update(*await asyncio.gather(*(weigh(*each) for each in batch)))
+    expired = [item async for item in store.scan(RESULTS) if is_expired(item) and item.key[len(RESULTS) :] not in kept]
+    expired += [item for call_id, item in calls.items() if call_id not in kept]
+    for items in batched(expired, _AT_ONCE, strict=False):
+        await asyncio.gather(*(_remove(store, item) for item in items))
+
+
+async def _remove(store: Store, item: Listed) -> bool:
+    """False if it has changed since it was listed."""
+    with suppress(Conflict):
+        await store.delete(item.key, item.etag)
+        return True
+    return False

@@ -7,141 +7,180 @@
            failed, cancelled
 
 A final state never changes; only `late_result` may be added to it.
+
+While it is `running`, a call goes through **attempts**, and an attempt through **rounds**: one, unless the server asks
+to be called again. Each round is one **send**, and the record is in one of two positions:
+
+    ready ── claimed ──► in flight ── settled ──► ready for the next round or attempt, or final
+      ▲                     │  └───── aged ─────► the claim has lapsed: as if the connection had been cut
+      └───── released ──────┘
+
+Any number of workers may hold a copy of a ready record, since activities are delivered at least once. Each makes a
+`Send` from its copy, which notes the attempt and the round that it saw. `claimed` applies only while the record is
+still ready for exactly those, and the store lets only one write through. So one worker sends, and all the others find
+that they are too late. From the claim until `settled`, the tool may have run.
+
+The inline lane has one worker, and a record that nobody else can see. It needs no claim before `settled`.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import assert_never
 
-from ..api.calls import CallError, Progress, Status
+from ..api.calls import CallError, FailureCode, Progress
+from ..api.statuses import AWAITING_APPROVAL, CANCELLED, COMPLETED, FAILED, RUNNING, Status
 from ..jsontext import Object
-from ..upstream import Fault, Kind
-from .policy import Fail, decide
+from ..upstream import Cause, Completed, Deferred, Failed, NeedsInput, Outcome, Ran
+from .policy import Fail, NextRound, Retry, Wait, decide
 from .record import AttemptEntry, Claim, Record
 
 EXPIRY_SECONDS = 15 * 60
 
+_WORKER_LOST = Failed(Cause.LOST, "the worker that was making the call was lost", Ran.MAYBE)
 
-def claimed(call: Record, token: str, attempt: int, until: float, now: float) -> Record | None:
-    """Take the right to send attempt number `attempt`, or renew it."""
-    if holds(call, token):
-        return replace(call, claim=Claim(token, until))
-    if not _is_next(call, attempt) or now > call.ready_at + EXPIRY_SECONDS:
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    """One worker's try at the send that a record was ready for."""
+
+    position: tuple[int, int]
+    started_at: float
+    token: str = ""
+
+
+def next_send(call: Record, now: float, token: str = "") -> Send:
+    return Send(_position(call), now, token)
+
+
+def claimed(call: Record, send: Send, now: float, lease: float) -> Record | None:
+    """Take the sole right to make this send, or renew it."""
+    if not holds(call, send):
+        if not _is_ready_for(call, send) or now > call.ready_at + EXPIRY_SECONDS:
+            return None
+        call = replace(call, attempts=_begun(call, now))
+    return replace(call, claim=Claim(send.token, now + lease))
+
+
+def renewed(call: Record, send: Send, progress: Progress | None, now: float, lease: float) -> Record | None:
+    return replace(call, claim=Claim(send.token, now + lease), progress=progress) if holds(call, send) else None
+
+
+def released(call: Record, send: Send) -> Record | None:
+    """Give back a claim under which nothing ran. It does not count as an attempt."""
+    if not holds(call, send):
         return None
-    return replace(call, claim=Claim(token, until), attempts=(*call.attempts, AttemptEntry(now)))
+    return replace(call, claim=None, attempts=call.attempts if call.round else call.attempts[:-1])
 
 
-def renewed(call: Record, token: str, until: float, progress: Progress | None) -> Record | None:
-    return replace(call, claim=Claim(token, until), progress=progress) if holds(call, token) else None
+def holds(call: Record, send: Send) -> bool:
+    return call.claim is not None and call.claim.token == send.token
 
 
-def released(call: Record, token: str) -> Record | None:
-    """Give back a claim under which nothing went out. It does not count as an attempt."""
-    return replace(call, claim=None, attempts=call.attempts[:-1]) if holds(call, token) else None
-
-
-def holds(call: Record, token: str) -> bool:
-    return call.claim is not None and call.claim.token == token
-
-
-def settled(
-    call: Record, token: str, attempt: int, outcome: Object | Fault, started_at: float, now: float, lease: float
-) -> Record | None:
-    """An attempt has ended. It may never have got as far as a claim, or have lost the one that it had."""
-    if not isinstance(outcome, Fault):
+def settled(call: Record, send: Send, outcome: Outcome, now: float, lease: float) -> Record | None:
+    """A send has ended. It may never have got as far as a claim, or have lost the one that it had."""
+    is_current = holds(call, send) or _is_ready_for(call, send)
+    attempts = _begun(call, send.started_at) if is_current else call.attempts
+    if isinstance(outcome, Completed):
         if not call.is_open:
-            return None if call.result is not None else replace(call, late_result=outcome)
-        attempts = _ended(call, now, "completed" if holds(call, token) else "superseded")
-        return _final(call, "completed", now, attempts=attempts, result=outcome)
-    if holds(call, token):
-        return _after_fault(call, _ended(call, now, outcome.kind), outcome, now, lease)
-    if _is_next(call, attempt):
-        return _after_fault(call, (*call.attempts, AttemptEntry(started_at, now, outcome.kind)), outcome, now, lease)
-    return None
-
-
-def ran_inline(call: Record, outcome: Object | Fault, started_at: float, now: float, lease: float) -> Record:
-    """The inline shortcut counts as the first attempt."""
-    if isinstance(outcome, Fault):
-        return _after_fault(call, (AttemptEntry(started_at, now, outcome.kind),), outcome, now, lease)
-    return _final(call, "completed", now, attempts=(AttemptEntry(started_at, now, "completed"),), result=outcome)
+            return None if call.result is not None else replace(call, late_result=outcome.result)
+        attempts = _ended(attempts, now, "completed" if is_current else "superseded")
+        return _final(call, COMPLETED, now, attempts, result=outcome.result)
+    if not is_current:
+        return None
+    return _stepped(call, attempts, outcome, now, lease) or released(call, send)
 
 
 def aged(call: Record, now: float) -> Record | None:
     """What time alone does: a claim lapses, or a call that has waited too long expires."""
     if call.claim:
-        if now <= call.claim.until:
-            return None
-        fault = Fault(Kind.LOST, "the worker that was making the call was lost", may_have_run=True)
-        return _after_fault(call, _ended(call, now, fault.kind), fault, now, lease=0)
-    if call.status == "awaiting_approval" and call.approval and now > call.approval.expires_at:
+        return None if now <= call.claim.until else _stepped(call, call.attempts, _WORKER_LOST, now, lease=0)
+    if call.status == AWAITING_APPROVAL and call.approval and now > call.approval.expires_at:
         return refused(call, "expired", "nobody approved it in time", now)
-    if call.status == "running" and now > call.ready_at + EXPIRY_SECONDS:
+    if call.is_running and now > call.ready_at + EXPIRY_SECONDS:
         return refused(call, "expired", f"it could not be sent within {EXPIRY_SECONDS // 60} minutes", now)
     return None
 
 
 def restarted(call: Record, now: float, lease: float, *, even_if_not_due: bool = False) -> Record | None:
     """Note that a new orchestration is being started, so that many readers do not start one each."""
-    if call.status != "running" or not (even_if_not_due or (call.claim is None and now >= call.due_at)):
+    if not call.is_running or not (even_if_not_due or (call.claim is None and now >= call.due_at)):
         return None
     return replace(call, run=call.run + 1, due_at=max(now, call.ready_at) + lease)
 
 
-def refused(call: Record, code: str, message: str, now: float) -> Record | None:
-    """Fail a call between attempts."""
+def refused(call: Record, code: FailureCode, message: str, now: float) -> Record | None:
+    """Fail a call between sends."""
     if not call.is_open or call.claim:
         return None
-    return _final(call, "failed", now, error=CallError(code, message, call.may_have_run))
+    return _final(
+        call, FAILED, now, _ended(call.attempts, now, code), error=CallError(code, message, call.may_have_run)
+    )
 
 
 def cancelled(call: Record, now: float) -> Record | None:
     if not call.is_open:
         return None
     ran = call.may_have_run or call.claim is not None
-    error = CallError(
-        "cancelled", "it was cancelled, and may have run" if ran else "it was cancelled before it ran", ran
-    )
-    return _final(call, "cancelled", now, attempts=_ended(call, now, "cancelled"), error=error)
+    message = "it was cancelled, and may have run" if ran else "it was cancelled before it ran"
+    attempts = _ended(call.attempts, now, "cancelled")
+    return _final(call, CANCELLED, now, attempts, error=CallError("cancelled", message, ran))
 
 
 def decided(call: Record, approved: bool, by: str, reason: str | None, now: float, lease: float) -> Record | None:
-    if call.status != "awaiting_approval" or call.approval is None or now > call.approval.expires_at:
+    if call.status != AWAITING_APPROVAL or call.approval is None or now > call.approval.expires_at:
         return None
     approval = replace(call.approval, decision="approved" if approved else "denied", decided_by=by, reason=reason)
     if approved:
-        return replace(call, approval=approval, status="running", ready_at=now, due_at=now + lease)
+        return replace(call, approval=approval, status=RUNNING, ready_at=now, due_at=now + lease)
     return refused(replace(call, approval=approval), "denied", f"{by} denied it{f': {reason}' if reason else ''}", now)
 
 
-def _is_next(call: Record, attempt: int) -> bool:
-    return call.status == "running" and call.claim is None and attempt == len(call.attempts) + 1
+type _Attempts = tuple[AttemptEntry, ...]
 
 
-def _ended(call: Record, now: float, outcome: str) -> tuple[AttemptEntry, ...]:
-    if call.claim is None:
-        return call.attempts
-    return (*call.attempts[:-1], replace(call.attempts[-1], ended_at=now, outcome=str(outcome)))
+def _position(call: Record) -> tuple[int, int]:
+    return call.attempt, call.round.number if call.round else 0
 
 
-def _after_fault(call: Record, attempts: tuple[AttemptEntry, ...], fault: Fault, now: float, lease: float) -> Record:
-    ran, made = call.may_have_run or fault.may_have_run, len(attempts)
-    step = decide(
-        fault, repeatable=call.repeatable, attempts_left=call.max_attempts - made, attempt=made, may_resend=False
-    )
-    if isinstance(step, Fail):
-        error = CallError(step.code, fault.message, ran, fault.retry_after, fault.required_capabilities)
-        return _final(call, "failed", now, attempts=attempts, error=error)
-    ready_at = now + step.after
-    return replace(
-        call, attempts=attempts, claim=None, progress=None, may_have_run=ran, ready_at=ready_at, due_at=ready_at + lease
-    )
+def _is_ready_for(call: Record, send: Send) -> bool:
+    return call.is_running and call.claim is None and _position(call) == send.position
+
+
+def _begun(call: Record, now: float) -> _Attempts:
+    return call.attempts if call.attempt == len(call.attempts) else (*call.attempts, AttemptEntry(now))
+
+
+def _ended(attempts: _Attempts, now: float, outcome: str) -> _Attempts:
+    if not attempts or attempts[-1].ended_at is not None:
+        return attempts
+    return (*attempts[:-1], AttemptEntry(attempts[-1].started_at, now, str(outcome)))
+
+
+def _stepped(
+    call: Record, attempts: _Attempts, outcome: Failed | NeedsInput | Deferred, now: float, lease: float
+) -> Record | None:
+    """The record after the step that the policy chooses; None if that is to wait."""
+    cause = outcome.cause if isinstance(outcome, Failed) else Cause.INPUT_REQUIRED
+    match step := decide(call, outcome):
+        case Wait():
+            return None
+        case Fail():
+            return _final(call, FAILED, now, _ended(attempts, now, cause), error=step.error)
+        case Retry():
+            call = replace(call, attempts=_ended(attempts, now, cause), round=None, progress=None)
+        case NextRound():
+            call = replace(call, attempts=attempts, round=step.round)
+        case _:
+            assert_never(step)
+    ran = call.may_have_run or not isinstance(outcome, Failed) or outcome.ran is Ran.MAYBE
+    return replace(call, claim=None, may_have_run=ran, ready_at=now + step.after, due_at=now + step.after + lease)
 
 
 def _final(
     call: Record,
     status: Status,
     now: float,
+    attempts: _Attempts,
     *,
-    attempts: tuple[AttemptEntry, ...] | None = None,
     result: Object | None = None,
     error: CallError | None = None,
 ) -> Record:
@@ -149,8 +188,9 @@ def _final(
         call,
         status=status,
         finished_at=now,
-        attempts=call.attempts if attempts is None else attempts,
+        attempts=attempts,
         claim=None,
+        round=None,
         progress=None,
         may_have_run=error.may_have_run if error else True,
         result=result,

@@ -9,7 +9,7 @@ def denial(caller: Caller, tool: Tool) -> str | None:
     """Why the caller may not use the tool; None if they may. Only admins are told the reason."""
     if reason := server_denial(caller, tool.entry) or rule_denial(caller, tool.rule):
         return reason
-    if tool.held:
+    if tool.under_review:
         return "it is new or changed on a pinned server, and waits for an admin to accept it"
     return None
 

@@ -3,13 +3,14 @@
 import asyncio
 from collections import ChainMap
 from collections.abc import Mapping
+from contextlib import suppress
 
 from ..auth import Caller
 from ..registry import Entry, Rejected, slug
-from ..registry.variables import MissingVariable, Variables
 from ..settings import Settings
 from ..store import StoreError
-from ..upstream import Sender, sender_for
+from ..upstream import Cause, Fault, Keyring
+from ..upstream.outcomes import unsent
 from .access import denial, holds_any, server_denial
 from .listing import Listing
 from .names import has_prefix, prefix_of
@@ -21,13 +22,11 @@ from .view import View
 
 
 class Catalog:
-    def __init__(
-        self, settings: Settings, snapshots: Snapshots, personal: PersonalListings, variables: Variables
-    ) -> None:
+    def __init__(self, settings: Settings, snapshots: Snapshots, personal: PersonalListings, keyring: Keyring) -> None:
         self.snapshots = snapshots
         self._settings = settings
         self._personal = personal
-        self._variables = variables
+        self._keyring = keyring
 
     async def view(self, caller: Caller, servers: list[str] | None = None) -> View:
         """The caller's servers in the registry's order; or those of them in `servers`, in that order."""
@@ -75,30 +74,35 @@ class Catalog:
         holder = index.owners[name][0] if name in index.owners and not server else None
         return resolve(view, name, holder, named_server=bool(server), bare=bare)
 
-    async def find_again(self, caller: Caller, server_id: str, own_name: str) -> Tool | str | None:
-        """For a call that has been waiting: the tool; or why its server cannot say; or None if it is not allowed."""
+    async def find_again(self, caller: Caller, server_id: str, own_name: str) -> Tool | None:
+        """The tool of a call that has been waiting, if the caller may still use it.
+
+        Raises a `Fault` if that cannot be told just now, since the registry or the server is not answering.
+        """
+        with suppress(Fault):
+            if tool := await self._find_again(caller, server_id, own_name):
+                return tool
+        await self.snapshots.revalidate()  # This instance's snapshot may be older than the one that accepted the call.
+        return await self._find_again(caller, server_id, own_name)
+
+    async def _find_again(self, caller: Caller, server_id: str, own_name: str) -> Tool | None:
         index = await self.snapshots.current()
+        if not index.registry.entries and index.snapshot.source_error:
+            raise unsent(Cause.UNREACHABLE, index.snapshot.source_error)
         entry = index.registry.entries.get(server_id)
-        if entry is None:
-            return None if index.registry.entries else index.snapshot.source_error
-        if server_denial(caller, entry):
+        if entry is None or server_denial(caller, entry):
             return None
         personal = await self._personal_listing(entry, caller) if entry.may_vary else None
         server = personal.named(ChainMap({}, index.owners), self._settings) if personal else index.servers[server_id]
         tool = next((tool for tool in server.tools.values() if tool.own_name == own_name), None)
-        if tool is None:
-            return server.listing.error
-        return None if denial(caller, tool) else tool
-
-    async def sender(self, entry: Entry, caller: Caller, extra: Mapping[str, str]) -> Sender:
-        """Raises `MissingVariable`, or `StoreError` if the variables cannot be read."""
-        own = await self._variables.own_values(entry, caller) if entry.variables else {}
-        return sender_for(entry, caller, self._settings.variables, own, extra)
+        if tool is None and server.listing.error:
+            raise unsent(Cause.UNREACHABLE, server.listing.error)
+        return None if tool is None or denial(caller, tool) else tool
 
     async def _personal_listing(self, entry: Entry, caller: Caller) -> PersonalListing | None:
         """None if the shared listing is right for this caller."""
         try:
-            sender = await self.sender(entry, caller, {})
-        except (MissingVariable, StoreError) as error:
+            credentials = await self._keyring.credentials(entry, caller)
+        except (Fault, StoreError) as error:
             return PersonalListing(entry, Listing(error=str(error)))
-        return await self._personal.of(entry, sender) if entry.per_user_tools or sender.has_own_credentials else None
+        return await self._personal.of(entry, credentials) if entry.per_user_tools or credentials.are_personal else None

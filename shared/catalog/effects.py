@@ -13,16 +13,23 @@ _READING = frozenset(
 )
 _WRITING = frozenset(
     """accept acknowledge activate add append apply approve archive assign attach ban block book buy cancel change
-    charge claim clear clone close commit complete confirm convert copy create deactivate decline delete deploy
-    destroy disable dismiss dispatch drop edit enable enroll erase escalate execute forward grant import increment
-    insert install invite kill link lock log mark merge modify move notify open patch pay place post provision publish
-    purchase purge push put record refund register reject remove rename reopen replace reply reschedule reserve reset
-    resolve restart restore revoke run save schedule send set share sign start stop store submit subscribe sync
-    terminate toggle transfer trigger unassign unlink unlock unsubscribe update upload upsert void wipe
-    write""".split()  # noqa: SIM905
+    charge claim clear clone close commit complete confirm convert copy create deactivate decline decrement delete
+    deploy destroy disable dismiss dispatch drop edit enable enroll erase escalate execute flush forward grant import
+    increment insert install invite join kill leave link lock log mark merge modify move notify open overwrite patch pay
+    place pop post prepend provision publish purchase purge push put rebuild record refund register reindex reject
+    remove rename reopen reorder replace reply reschedule reserve reset resolve restart restore revoke run save schedule
+    send set share sign start stop store submit subscribe sync terminate toggle transfer trigger truncate unassign
+    unlink unlock unsubscribe update upload upsert void wipe write""".split()  # noqa: SIM905
+)
+_ALSO_NOUNS = frozenset(
+    """block book change charge claim commit link log merge place post purchase record reply run schedule
+    store""".split()  # noqa: SIM905
+)
+_AFTER_A_NOUN = frozenset(
+    """by for from in of content count details entries history id info list logs order orders request requests
+    status summary type types""".split()  # noqa: SIM905
 )
 _JOINING = frozenset({"and", "or", "then"})
-_NEVER_A_NOUN = frozenset({"create", "delete", "destroy", "erase", "insert", "modify", "remove", "send", "upsert"})
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 
 
@@ -31,12 +38,13 @@ def words(text: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(text)]
 
 
-def effect_of(definition: Object, declared: Effect | None) -> tuple[Effect, EffectSource]:
+def effect_of(definition: Object, declared: Effect | None, *, guess_reads: bool = True) -> tuple[Effect, EffectSource]:
     if declared:
         return declared, "registry"
     if hinted := _from_annotations(definition.get("annotations") or {}):
         return hinted, "annotations"
-    if named := _from_name(words(definition["name"])):
+    named = _from_name(words(definition["name"]))
+    if named and (guess_reads or named != "read"):
         return named, "name"
     return "unknown", "default"
 
@@ -52,12 +60,21 @@ def _from_annotations(hints: Object) -> Effect | None:
 
 
 def _from_name(parts: list[str]) -> Effect | None:
-    """After a reading verb, most writing words are nouns or adjectives: `get_call_log`, `list_open_deals`."""
-    if parts and parts[0] in _READING:
-        if not _NEVER_A_NOUN.isdisjoint(parts):
-            return "write"
-        joined = next((index for index, part in enumerate(parts) if part in _JOINING), None)
-        if joined is None:
-            return "read"
-        parts = parts[joined:]
-    return None if _WRITING.isdisjoint(parts) else "write"
+    """A name with a verb of each kind, such as `list_add_member`, is no read.
+
+    In doubt it is a write: a read taken for one only loses the inline lane and its retry, while a write taken for a
+    read escapes approval and may be repeated.
+    """
+    if not parts or parts[0] not in _READING:
+        return None if _WRITING.isdisjoint(parts) else "write"
+    joined = next((index for index, part in enumerate(parts) if part in _JOINING), len(parts))
+    if any(map(_is_writing_verb, parts[1:joined], [*parts[2:joined], None])) or not _WRITING.isdisjoint(parts[joined:]):
+        return "write"
+    return "read" if joined == len(parts) else None
+
+
+def _is_writing_verb(word: str, following: str | None) -> bool:
+    """After a reading verb, some writing words are plainly not verbs: `get_call_log`, `list_open_deals`."""
+    if word == "open":
+        return following is None
+    return word in _WRITING and not (word in _ALSO_NOUNS and following in (None, *_AFTER_A_NOUN))

@@ -17,7 +17,7 @@ from .effects import words
 from .tools import Server, Tool
 
 FILES = ("onnx/model.onnx", "tokenizer.json")
-PATIENCE_SECONDS = 20
+TIMEOUT_SECONDS = 20
 """A search that would wait longer, for the model or a large catalog's vectors, goes by keywords alone."""
 
 _MAX_TOKENS = 256
@@ -72,7 +72,7 @@ class Embeddings:
             return None
         servers = [server for server in servers if server.tools]
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 model = self._model or await self._loading.join(None, self._load)
                 for server in servers:
                     if "vectors" not in server.derived:

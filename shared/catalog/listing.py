@@ -10,7 +10,7 @@ from ..jsontext import Object
 from ..registry import Entry
 from ..telemetry import log_unexpected
 from ..text import one_line
-from ..upstream import Fault, Sender, Upstreams
+from ..upstream import Cause, Credentials, Fault, Upstreams
 from .schemas import definition_fault
 
 KEEP_STALE_SECONDS = 600
@@ -26,28 +26,33 @@ class Listing:
     """When the server last answered."""
     checked_at: float = 0
     error: str | None = None
+    cause: str | None = None
+    """The error's `Cause`, if it has one."""
 
-    def failed(self, error: str, now: float) -> "Listing":
+    def failed(self, error: str, cause: Cause | None = None) -> "Listing":
         """A server that stops answering keeps its tools for a while: most outages are short."""
+        now = time.time()
         kept = self if now - self.listed_at < KEEP_STALE_SECONDS else Listing()
-        return replace(kept, checked_at=now, error=error)
+        return replace(kept, checked_at=now, error=error, cause=cause)
 
 
 NOT_LISTED = Listing(error="it has not been listed yet")
 
 
-async def list_server(upstreams: Upstreams, entry: Entry, sender: Sender, previous: Listing, seconds: float) -> Listing:
+async def list_server(
+    upstreams: Upstreams, entry: Entry, credentials: Credentials, previous: Listing, seconds: float
+) -> Listing:
     try:
         async with asyncio.timeout(seconds):
-            offered = await upstreams.of(entry).connection.list_tools(sender)
+            offered = await upstreams.of(entry).connection.list_tools(credentials)
         tools, omitted = _sift(offered, previous.tools)
     except Fault as fault:
-        return previous.failed(fault.message, time.time())
+        return previous.failed(fault.failed.message, fault.failed.cause)
     except TimeoutError:
-        return previous.failed(f"no answer in {seconds:.0f} s", time.time())
+        return previous.failed(f"no answer in {seconds:.0f} s", Cause.UNREACHABLE)
     except Exception as error:  # noqa: BLE001 - whatever one server provokes, the others must still be listed
         log_unexpected(error)
-        return previous.failed(f"the gateway failed on its answer, with {type(error).__name__}", time.time())
+        return previous.failed(f"the gateway failed on its answer, with {type(error).__name__}")
     return Listing(tools, omitted, listed_at=time.time(), checked_at=time.time())
 
 

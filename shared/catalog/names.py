@@ -39,7 +39,7 @@ def assign(owners: Owners, tools: Iterable[tuple[Entry, str]], *, bare: bool) ->
     return names
 
 
-def still_held(owners: Owners, entries: dict[str, Entry], *, bare: bool) -> dict[str, tuple[str, str]]:
+def still_reserved(owners: Owners, entries: dict[str, Entry], *, bare: bool) -> dict[str, tuple[str, str]]:
     """A name stays with its server while that is registered, so that an outage cannot send its calls elsewhere."""
     return {
         name: (server, tool)

@@ -11,16 +11,16 @@ from cachetools import LRUCache
 from ..registry import Entry
 from ..settings import Settings
 from ..singleflight import SingleFlight
-from ..upstream import Sender, Upstreams
+from ..upstream import Credentials, Upstreams
 from . import names
 from .listing import Listing, list_server
 from .pins import Pins
-from .refresh import REQUEST_PATIENCE
+from .refresh import REQUEST_TIMEOUT_SECONDS
 from .tools import Server, build_server
 
 MAX_CACHED_TOOLS = 50_000
 _RETRY_SECONDS = 15
-_FAILING_PATIENCE = 0.1
+_FAILING_TIMEOUT_SECONDS = 0.1
 
 
 @dataclass(slots=True)
@@ -47,26 +47,28 @@ class PersonalListings:
         )
         self._flights: SingleFlight[PersonalListing] = SingleFlight()
 
-    async def of(self, entry: Entry, sender: Sender) -> PersonalListing:
-        key = (entry.id, entry.url, sender.key)
+    async def of(self, entry: Entry, credentials: Credentials) -> PersonalListing:
+        key = (entry.id, entry.url, credentials.identity)
         cached = self._cache.get(key)
         if not (cached and cached.entry == entry):
-            return await self._flights.join((key, id(entry)), lambda: self._list(key, entry, sender, cached))
+            return await self._flights.join((key, id(entry)), lambda: self._list(key, entry, credentials, cached))
         lifetime = min(self._settings.refresh_seconds, _RETRY_SECONDS if cached.listing.error else math.inf)
         if time.time() - cached.listing.checked_at < lifetime:
             return cached
-        renewal = self._flights.join((key, id(entry)), lambda: self._list(key, entry, sender, cached))
+        renewal = self._flights.join((key, id(entry)), lambda: self._list(key, entry, credentials, cached))
         # A server that was failing gets only a moment: if it still hangs, its listing goes on without this request.
-        await asyncio.wait([renewal], timeout=_FAILING_PATIENCE if cached.listing.error else None)
+        await asyncio.wait([renewal], timeout=_FAILING_TIMEOUT_SECONDS if cached.listing.error else None)
         return renewal.result() if renewal.done() else cached
 
     def forget(self, server_id: str) -> None:
         for key in [key for key, each in self._cache.items() if each.entry.id == server_id]:
             del self._cache[key]
 
-    async def _list(self, key: Hashable, entry: Entry, sender: Sender, old: PersonalListing | None) -> PersonalListing:
+    async def _list(
+        self, key: Hashable, entry: Entry, credentials: Credentials, old: PersonalListing | None
+    ) -> PersonalListing:
         previous = old.listing if old else Listing()
-        listing = await list_server(self._upstreams, entry, sender, previous, REQUEST_PATIENCE)
+        listing = await list_server(self._upstreams, entry, credentials, previous, REQUEST_TIMEOUT_SECONDS)
         listing = await self._pins.screen(entry, listing, previous, is_per_user=True)
         self._cache[key] = fresh = PersonalListing(entry, listing, old.server if old else None)
         return fresh

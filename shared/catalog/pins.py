@@ -1,7 +1,7 @@
 """Pins: on a pinned server the first listing is trusted, and any tool that differs from it waits for an admin."""
 
-import time
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from .. import jsontext
 from ..api.admin import HeldTool
@@ -18,6 +18,8 @@ _PINNED_PARTS = ("title", "description", "inputSchema", "outputSchema", "annotat
 
 @dataclass(frozen=True, slots=True)
 class PinSet:
+    FORMAT: ClassVar[int] = 1
+
     accepted: dict[str, list[Object]]
     """By the tool's own name. A per-user server can have several accepted forms of one tool."""
     held: dict[str, Object]
@@ -44,7 +46,7 @@ class Pins:
         try:
             stored, _ = await self._documents.change(entry.id, note, await self._documents.read(entry.id))
         except StoreError as error:
-            return previous.failed(f"its pins cannot be checked: {error}", time.time())
+            return previous.failed(f"its pins cannot be checked: {error}")
         assert stored
         return replace(listing, held=frozenset(_unaccepted(offered, stored.value)))
 

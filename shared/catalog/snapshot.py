@@ -1,7 +1,7 @@
 """The snapshot: the registry and every shared tool list, as one stored document, and parsed for use."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from ..api.admin import Condition
 from ..registry import Entry, Registry, check_entries
@@ -16,6 +16,8 @@ _PLACE = "snapshot"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Snapshot:
+    FORMAT: ClassVar[int] = 1
+
     refreshed_at: float = 0
     source: str | None = None
     """Where the entries were read; None if they never have been."""
@@ -53,7 +55,7 @@ class Index:
             if is_shared(entries[server], settings)
         }
         bare = settings.bare_names
-        self.owners = names.still_held(snapshot.owners, entries, bare=bare)
+        self.owners = names.still_reserved(snapshot.owners, entries, bare=bare)
         offered = [(entries[server], tool["name"]) for server, listing in listings.items() for tool in listing.tools]
         public = names.assign(self.owners, offered, bare=bare)
         built = earlier.servers if earlier else {}

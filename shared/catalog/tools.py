@@ -15,7 +15,7 @@ from ..settings import Settings
 from ..upstream.protocol import mirrors_arguments
 from .effects import EffectSource, effect_of
 from .listing import Listing
-from .schemas import compile_schema
+from .schemas import compile_schema, with_standard_nulls
 
 _NO_RULE = ToolRule.model_construct()
 
@@ -32,7 +32,8 @@ class Tool:
     repeatable: bool
     rule: ToolRule
     approval: str | None
-    held: bool
+    under_review: bool
+    """It is new or changed on a pinned server."""
     timeout: float
     max_attempts: int
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
@@ -42,12 +43,26 @@ class Tool:
         return self.definition.get("description") or self.definition.get("title") or ""
 
     @cached_property
+    def schema(self) -> Object:
+        """What arguments are checked against, and the providers' forms are made from."""
+        schema: Object = with_standard_nulls(self.definition["inputSchema"])
+        return schema
+
+    @cached_property
     def validator(self) -> jsonschema_rs.Validator:
-        return compile_schema(self.definition["inputSchema"])
+        return compile_schema(self.schema)
 
     @cached_property
     def mirrored_schema(self) -> Object | None:
         return self.definition["inputSchema"] if mirrors_arguments(self.definition["inputSchema"]) else None
+
+    @property
+    def escapes_approval_by_guess(self) -> bool:
+        """Whether only its name, which looks like a read's, keeps it from its server's `Approval`."""
+        is_guessed = self.effect == "read" and self.effect_source == "name"
+        return (
+            is_guessed and bool(self.entry.approval) and self.rule.approval is None and self.rule.enabled is not False
+        )
 
     def derived[T](self, derive: Callable[..., T], *arguments: Hashable) -> T:
         """`derive(tool, *arguments)`, worked out once for as long as the tool stays as it is."""
@@ -96,7 +111,7 @@ def unmatched_rules(entry: Entry, listing: Listing) -> list[str]:
 
 def _tool(name: str, definition: Object, entry: Entry, listing: Listing, settings: Settings) -> Tool:
     rule = rule_for(entry, definition["name"])
-    effect, source = effect_of(definition, rule.effect)
+    effect, source = effect_of(definition, rule.effect, guess_reads=settings.guess_effects)
     inherited_approval = None if effect == "read" else entry.approval
     return Tool(
         name=name,
@@ -108,7 +123,7 @@ def _tool(name: str, definition: Object, entry: Entry, listing: Listing, setting
         repeatable=(settings.unknown_effect if effect == "unknown" else effect) != "write",
         rule=rule,
         approval=(inherited_approval if rule.approval is None else rule.approval) or None,
-        held=definition["name"] in listing.held,
+        under_review=definition["name"] in listing.held,
         timeout=rule.timeout_seconds or entry.timeout_seconds or settings.timeout_seconds,
         max_attempts=entry.max_attempts or settings.max_attempts,
     )

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ..api.calls import Call, Progress
+from ..api.statuses import AWAITING_APPROVAL, CANCELLED, COMPLETED, FAILED, Status
 from .connection import Target, remote
 from .output import fail, parse_arguments, plain, pretty, print_json, print_table, say
 
@@ -111,7 +112,7 @@ def approve(target: Target, call_id: CallId, reason: str | None = None) -> None:
 def deny(target: Target, call_id: CallId, reason: str | None = None) -> None:
     """Refuse a held call."""
     with target.client() as client:
-        _show(client.deny(call_id, reason), target, expected="failed")
+        _show(client.deny(call_id, reason), target, expected=FAILED)
 
 
 @commands.command()
@@ -119,10 +120,10 @@ def deny(target: Target, call_id: CallId, reason: str | None = None) -> None:
 def cancel(target: Target, call_id: CallId) -> None:
     """Cancel a call, and say whether it may have run."""
     with target.client(as_admin=True) as client:
-        _show(client.cancel(call_id), target, expected="cancelled")
+        _show(client.cancel(call_id), target, expected=CANCELLED)
 
 
-def _show(call: Call, target: Target, expected: str = "completed") -> None:
+def _show(call: Call, target: Target, expected: Status = COMPLETED) -> None:
     result = call.result or {}
     if target.json:
         print_json(call)
@@ -132,13 +133,13 @@ def _show(call: Call, target: Target, expected: str = "completed") -> None:
     elif call.error:
         ran = "The tool may have run." if call.error.may_have_run else "The tool did not run."
         say(f"Call {call.id}: {call.error.code}: {call.error.message.rstrip('.')}. {ran}")
-    elif expected != "completed":
+    elif expected != COMPLETED:
         say(f"Call {call.id} had already completed.")
     elif "structuredContent" in result:
         say(pretty(result["structuredContent"]))
     else:
-        from ..turns.answers import answer_to
+        from ..calls.wording import answer_to
 
         say(answer_to(call).as_text())
-    if call.status not in (expected, "awaiting_approval") or result.get("isError"):
+    if call.status not in (expected, AWAITING_APPROVAL) or result.get("isError"):
         raise typer.Exit(1)

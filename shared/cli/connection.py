@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ..client.clients import Credential
 
 _PANEL = "Gateway"
-_PATIENCE_SECONDS = 3
+_RESEND_SECONDS = 3
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -43,7 +43,7 @@ class Target:
         user = User(self.user or "", self.roles, self.region, self.workspace)
         if as_admin and not (credential or self.user):  # A local gateway believes the headers.
             user = User("operator@localhost", "Gateway.Admin", self.region, self.workspace)
-        return Client(self.url, credential, scope, user=user, patience=_PATIENCE_SECONDS)
+        return Client(self.url, credential, scope, user=user, patience=_RESEND_SECONDS)
 
     def sign_in(self) -> "tuple[Credential | None, str | None]":
         """`GATEWAY_TOKEN` if it is set; else the Azure CLI's login, if the gateway wants a token."""

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ..api.admin import Check
+from ..api.statuses import COMPLETED, RUNNING
 from .connection import Target, remote
 from .output import parse_arguments, report
 
@@ -55,10 +56,10 @@ def smoke(
             "POST", "calls", body | {"durable": durable, "wait_seconds": min(wait, 25) if durable else 25}
         )
         for _ in range(int(wait // 25)):
-            if made["status"] == "running":
+            if made["status"] == RUNNING:
                 made = client.request("GET", f"calls/{made['id']}", query={"wait_seconds": 25})
-        _expect(made["status"] != "running", "it did not end; the orchestrator may not be running")
-        _expect(made["status"] == "completed", f"it is {made['status']}: {(made['error'] or {}).get('message')}")
+        _expect(made["status"] != RUNNING, "it did not end; the orchestrator may not be running")
+        _expect(made["status"] == COMPLETED, f"it is {made['status']}: {(made['error'] or {}).get('message')}")
         _expect(not made["result"].get("isError"), "the tool answered with an error; check the arguments")
         _expect(made["durable"] == durable, "it was not answered inline; name a quick read with two attempts")
         return f"completed in {made['duration_ms']} ms"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from operator import attrgetter
 from typing import Any
 from urllib.parse import quote
 
@@ -16,9 +17,11 @@ from .. import jsontext
 from ..api.calls import Call, CallList, Progress, ProviderName, Turn
 from ..api.discovery import ServerList, ServerStatus, ToolList
 from ..api.limits import DEFAULT_WAIT_SECONDS
+from ..api.statuses import HasStatus
 from .errors import Refused, Unanswered
 
 _PROGRESS_POLL_SECONDS = 0.5
+_is_open, _is_running = attrgetter("is_open"), attrgetter("is_running")
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +109,7 @@ class Flows:
         call = yield from self._typed(
             Call, Send("POST", "calls", body, {}, {"Idempotency-Key": key}, bool(idempotency_key))
         )
-        return (yield from self._follow(call, ("running",), on_progress, key))
+        return (yield from self._follow(call, _is_running, on_progress, key))
 
     def _get_call(self, call_id: str) -> Flow[Call]:
         return (yield from self._typed(Call, Send("GET", f"calls/{_part(call_id)}")))
@@ -114,7 +117,7 @@ class Flows:
     def _wait_for_call(self, call_id: str, *, on_progress: Callable[[Progress], object] | None = None) -> Flow[Call]:
         """The call once it has ended, however long its approval takes."""
         call = yield from self._get_call(call_id)
-        return (yield from self._follow(call, ("running", "awaiting_approval"), on_progress, None))
+        return (yield from self._follow(call, _is_open, on_progress, None))
 
     def _cancel(self, call_id: str) -> Flow[Call]:
         return (yield from self._typed(Call, Send("DELETE", f"calls/{_part(call_id)}")))
@@ -136,6 +139,7 @@ class Flows:
         tool_calls: Iterable[Any],
         *,
         durable: bool = False,
+        strict: bool | None = None,
         max_result_chars: int | None = None,
         idempotency_key: str | None = None,
         on_progress: Callable[[Turn], object] | None = None,
@@ -143,11 +147,12 @@ class Flows:
         """Run the calls that a model made: its SDK's objects, or dicts.
 
         Returns when `messages` is ready, or when all that is left is held for approval. `on_progress` gets each new
-        version of the turn.
+        version of the turn. `strict` is what the tools were listed with.
         """
         key = idempotency_key or uuid.uuid4().hex
         written = [each if isinstance(each, Mapping) else each.model_dump(mode="json") for each in tool_calls]
         body = {"format": format, "tool_calls": written, "durable": durable, "max_result_chars": max_result_chars}
+        body |= {} if strict is None else {"strict": strict}
         send = Send(
             "POST",
             "turns",
@@ -156,21 +161,25 @@ class Flows:
             is_repeat=bool(idempotency_key),
         )
         turn = yield from self._typed(Turn, send)
-        return (yield from self._follow_turn(turn, ("running",), on_progress, key))
+        return (yield from self._follow_turn(turn, _is_running, on_progress, key))
 
     def _wait_for_turn(self, turn_id: str, *, on_progress: Callable[[Turn], object] | None = None) -> Flow[Turn]:
         """The turn once it has its messages, however long its approvals take."""
         turn = yield from self._typed(Turn, Send("GET", f"turns/{_part(turn_id)}"))
-        return (yield from self._follow_turn(turn, ("running", "awaiting_approval"), on_progress, None))
+        return (yield from self._follow_turn(turn, _is_open, on_progress, None))
 
     def _cancel_turn(self, turn_id: str) -> Flow[Turn]:
         return (yield from self._typed(Turn, Send("DELETE", f"turns/{_part(turn_id)}")))
 
     def _follow_turn(
-        self, turn: Turn, statuses: tuple[str, ...], on_progress: Callable[[Turn], object] | None, key: str | None
+        self,
+        turn: Turn,
+        goes_on: Callable[[HasStatus], bool],
+        on_progress: Callable[[Turn], object] | None,
+        key: str | None,
     ) -> Flow[Turn]:
         reported = None
-        while turn.status in statuses:
+        while goes_on(turn):
             if on_progress and turn.version != reported:
                 on_progress(turn)
                 reported = turn.version
@@ -183,11 +192,15 @@ class Flows:
         return (yield from self._typed(Call, send))
 
     def _follow(
-        self, call: Call, statuses: tuple[str, ...], on_progress: Callable[[Progress], object] | None, key: str | None
+        self,
+        call: Call,
+        goes_on: Callable[[HasStatus], bool],
+        on_progress: Callable[[Progress], object] | None,
+        key: str | None,
     ) -> Flow[Call]:
         reported = None
         query = {"wait_seconds": _PROGRESS_POLL_SECONDS if on_progress else DEFAULT_WAIT_SECONDS}
-        while call.status in statuses:
+        while goes_on(call):
             if on_progress and call.progress and call.progress != reported:
                 on_progress(reported := call.progress)
             call = yield from self._typed(Call, Send("GET", f"calls/{call.id}", query=query), started=key)

@@ -1,9 +1,11 @@
 """The orchestrator and its activity, and the client that starts them."""
 
 import asyncio
+import inspect
 import secrets
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from datetime import UTC, datetime
+from functools import wraps
 from typing import Any, cast
 
 import azure.durable_functions as df
@@ -22,17 +24,32 @@ PURGE_SECONDS = 300
 _ENDED = [OrchestrationStatus.COMPLETED, OrchestrationStatus.FAILED, OrchestrationStatus.TERMINATED]
 
 
-def durable_binding(blueprint: func.Blueprint) -> Callable[..., Any]:
-    """The host's connection details, as text. `durable_client_input` would open a channel on every invocation."""
-    return blueprint.generic_input_binding("durable", type="durableClient", durable_requires_grpc=True)
-
-
 class DurableEngine:
+    """Starts and purges orchestrations. The host gives the address and key only to a function with the binding."""
+
     def __init__(self) -> None:
-        self.binding = ""
+        self._binding = ""
         """From the latest invocation. It holds a key, and must never be logged."""
         self._client: df.DurableFunctionsClient | None = None
         self._client_binding = ""
+
+    def attach(self, blueprint: func.Blueprint, function: Callable[..., Awaitable[Any]]) -> Any:
+        """Give a function the durable binding, so that what it calls can use this engine.
+
+        The binding comes as text: `durable_client_input` would open a channel on every invocation.
+        """
+
+        @wraps(function)
+        async def attached(*, durable: str, **trigger: Any) -> Any:
+            self._binding = durable
+            return await function(**trigger)
+
+        # The worker matches parameters and their annotations with bindings.
+        signature = inspect.signature(function)
+        extra = inspect.Parameter("durable", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=str)
+        attached.__signature__ = signature.replace(parameters=[*signature.parameters.values(), extra])  # type: ignore[attr-defined]
+        attached.__annotations__ = {**function.__annotations__, "durable": str}
+        return blueprint.generic_input_binding("durable", type="durableClient", durable_requires_grpc=True)(attached)
 
     async def start(self, call_id: str, run: int) -> None:
         job: Job = {"call": call_id, "run": run}
@@ -58,10 +75,10 @@ class DurableEngine:
             await self._client.close()
 
     def _connected(self) -> df.DurableFunctionsClient:
-        if self._client is None or self._client_binding != self.binding:
+        if self._client is None or self._client_binding != self._binding:
             if self._client:
                 self._client.schedule_close()
-            self._client, self._client_binding = df.DurableFunctionsClient(self.binding), self.binding
+            self._client, self._client_binding = df.DurableFunctionsClient(self._binding), self._binding
         return self._client
 
 

@@ -18,7 +18,7 @@ from ..registry import RegistryError
 from ..store import StoreError, WriteInDoubt
 from ..telemetry import audit, log_unexpected
 from ..tracing import Span
-from .durable import DurableEngine, durable_binding
+from .durable import DurableEngine
 
 type Handler = Callable[..., Awaitable[Any]]
 
@@ -92,14 +92,10 @@ def blueprint(gateway: Gateway, engine: DurableEngine, routes: Iterable[Route]) 
     functions = func.Blueprint()
 
     def register(route: Route) -> None:
-        async def plain(req: func.HttpRequest) -> func.HttpResponse:
+        async def handle(req: func.HttpRequest) -> func.HttpResponse:
             return await serve(gateway, route, req)
 
-        async def with_engine(req: func.HttpRequest, durable: str) -> func.HttpResponse:
-            engine.binding = durable
-            return await serve(gateway, route, req)
-
-        function = durable_binding(functions)(with_engine) if route.starts_calls else plain
+        function = engine.attach(functions, handle) if route.starts_calls else handle
         function = functions.route(route.path, methods=route.method.split())(function)
         functions.function_name(route.handler.__name__)(function)
 

@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
@@ -15,20 +14,27 @@ from ..errors import STATUS, ProblemCode
 from ..jsontext import Object
 from .http import Route
 
-
-@dataclass
-class Problem:
-    """A refusal (RFC 9457). Some codes add members: `path`, `suggestions`, `candidates`, `retry_after`, `id`."""
-
-    title: str
-    status: int
-    code: ProblemCode
-    detail: str
+_PROBLEM = {
+    "type": "object",
+    "title": "Problem",
+    "description": (
+        "A refusal (RFC 9457). Some codes add members: `path`, `suggestions`, `candidates`, `retry_after`, `id`."
+    ),
+    "properties": {
+        "title": {"type": "string"},
+        "status": {"type": "integer"},
+        "code": {"$ref": "#/components/schemas/ProblemCode"},
+        "detail": {"type": "string"},
+    },
+    "required": ["title", "status", "code", "detail"],
+}
 
 
 def describe(all_routes: Sequence[Route]) -> Object:
     routes = [route for route in all_routes if route.answers]  # MCP has a specification of its own.
-    kinds = dict.fromkeys(kind for route in routes for kind in (Problem, route.body, *route.answers.values()) if kind)
+    kinds: dict[Any, None] = dict.fromkeys(
+        kind for route in routes for kind in (ProblemCode, route.body, *route.answers.values()) if kind
+    )
     references, definitions = TypeAdapter.json_schemas(
         [(kind, "validation", TypeAdapter(kind)) for kind in kinds], ref_template="#/components/schemas/{model}"
     )
@@ -36,13 +42,14 @@ def describe(all_routes: Sequence[Route]) -> Object:
     paths: Object = {}
     for route in routes:
         paths.setdefault(f"/{route.path}", {})[route.method.lower()] = _operation(route, schemas)
-    problem = {"description": "A refusal.", "content": {"application/problem+json": {"schema": schemas[Problem]}}}
+    content = {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    problem = {"description": "A refusal.", "content": content}
     return {
         "openapi": "3.1.0",
         "info": {"title": "SalesCoach tool gateway", "version": __version__},
         "paths": paths,
         "components": {
-            "schemas": definitions["$defs"],
+            "schemas": definitions["$defs"] | {"Problem": _PROBLEM},
             "responses": {"Problem": problem},
             "securitySchemes": {"entra": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}},
         },

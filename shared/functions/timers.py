@@ -1,10 +1,12 @@
 """The timers. One that is past due follows an outage, and takes nothing for granted."""
 
+from functools import partial
+
 import azure.functions as func
 
 from ..catalog.refresh import tick_seconds
 from ..gateway import Gateway
-from .durable import DurableEngine, durable_binding
+from .durable import DurableEngine
 
 
 def blueprint(gateway: Gateway, engine: DurableEngine) -> func.Blueprint:
@@ -15,17 +17,15 @@ def blueprint(gateway: Gateway, engine: DurableEngine) -> func.Blueprint:
         await gateway.snapshots.tick(force=timer.past_due)
 
     @functions.timer_trigger("timer", _every(4 * settings.lease_seconds))
-    @durable_binding(functions)
-    async def sweep_calls(timer: func.TimerRequest, durable: str) -> None:
-        engine.binding = durable
+    @partial(engine.attach, functions)
+    async def sweep_calls(timer: func.TimerRequest) -> None:
         await gateway.sweep(after_outage=timer.past_due)
 
     @functions.timer_trigger(
         "timer", "0 17 * * * *" if settings.retention_hours >= 1 else _every(settings.retention_hours * 3600)
     )
-    @durable_binding(functions)
-    async def remove_old_records(timer: func.TimerRequest, durable: str) -> None:
-        engine.binding = durable
+    @partial(engine.attach, functions)
+    async def remove_old_records(timer: func.TimerRequest) -> None:
         await gateway.remove_old_records()
 
     return functions

@@ -1,66 +1,86 @@
 """Trying each thing that the gateway depends on, from the gateway's own network, and naming the fix for each fault."""
 
 import asyncio
-import re
 import secrets
 from contextlib import suppress
+from dataclasses import dataclass
 
 from ..api.admin import Check, Probe
 from ..auth import Caller
 from ..auth.entra import EntraTokens
-from ..catalog import names
+from ..catalog import Server, names
 from ..catalog.listing import Listing, list_server
-from ..catalog.refresh import TIMER_PATIENCE
+from ..catalog.refresh import TIMER_TIMEOUT_SECONDS
 from ..catalog.snapshot import is_shared
 from ..catalog.tools import build_server, unmatched_rules
 from ..errors import Problem
 from ..gateway import Gateway
 from ..registry import Entry, RegistryError, check_entries
-from ..registry.variables import MissingVariable
 from ..store import StoreError
-from ..upstream import sender_for
+from ..upstream import Cause, Fault
 
-_FIXES = {
-    "Blob Storage failed|state folder failed": "Mend the store, which holds this server's variables.",
-    "variable": "Give the variable a value, or take it out of the entry.",
-    "is blocked": "Use an HTTPS address that is public, or name the host in MCP_ALLOWED_HOSTS or MCP_PRIVATE_HOSTS.",
-    "needs a Scope": "Set Scope in the entry, or MCP_DEFAULT_SCOPE.",
-    "no token could": "Check Scope, and that the gateway's identity (locally, `az login`) can get a token for it.",
-    "HTTP 40[13]": "Check AuthEnabled, Scope and Headers, and that the server grants the gateway's identity a role.",
-    "sign-in page": "Have the server take bearer tokens in place of a person's sign-in, and set AuthEnabled.",
-    "no MCP endpoint|HTTP 40[45]": "Correct the path in Url. Streamable HTTP servers usually answer at /mcp.",
-    "redirected": "Set Url to the address that the server redirects to.",
-    "TLS": "Give the server a certificate from a trusted authority, for the name in Url.",
-    "cannot connect|no answer": "Start the server, or correct the host and port in Url; check DNS and firewalls.",
-    "": "Look at the server's own log.",
+_SET_THE_VARIABLE = "Give the variable a value, or take it out of the entry."
+_CHECK_ACCESS = "Check AuthEnabled, Scope and Headers, and that the server grants the gateway's identity a role."
+_FIXES: dict[str | None, str] = {
+    Cause.MISSING_VARIABLE: _SET_THE_VARIABLE,
+    Cause.MISSING_USER_VARIABLE: _SET_THE_VARIABLE,
+    Cause.BAD_URL: "Give the variable in Url a value that makes it an address, or take it out.",
+    Cause.BLOCKED: "Use an HTTPS address that is public, or name the host in MCP_ALLOWED_HOSTS or MCP_PRIVATE_HOSTS.",
+    Cause.NO_SCOPE: "Set Scope in the entry, or MCP_DEFAULT_SCOPE.",
+    Cause.NO_TOKEN: "Check Scope, and that the gateway's identity (locally, `az login`) can get a token for it.",
+    Cause.TOKEN_REJECTED: _CHECK_ACCESS,
+    Cause.FORBIDDEN: _CHECK_ACCESS,
+    Cause.SIGN_IN_PAGE: "Have the server take bearer tokens in place of a person's sign-in, and set AuthEnabled.",
+    Cause.NO_ENDPOINT: "Correct the path in Url. Streamable HTTP servers usually answer at /mcp.",
+    Cause.REDIRECTED: "Set Url to the address that the server redirects to.",
+    Cause.TLS: "Give the server a certificate from a trusted authority, for the name in Url.",
+    Cause.UNREACHABLE: "Start the server, or correct the host and port in Url; check DNS and firewalls.",
 }
 
 
 async def probe(gateway: Gateway, entry: Entry, caller: Caller) -> Probe:
     """A per-user server is tried as the caller."""
+    server = await _try(gateway, entry, caller)
+    if isinstance(server, Failure):
+        return Probe(False, server.error, server.fix, [], [])
+    tools = [
+        {"name": each.name, "effect": each.effect, "effect_source": each.effect_source}
+        for each in server.tools.values()
+    ]
+    return Probe(True, None, None, tools, [*_faults(server), *_guesses(server)])
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    error: str
+    fix: str
+    cause: str | None = None
+
+
+async def _try(gateway: Gateway, entry: Entry, caller: Caller) -> Server | Failure:
     settings = gateway.settings
     try:
-        if is_shared(entry, settings):
-            sender = sender_for(entry, None, settings.variables, {}, {})
-        else:
-            sender = await gateway.catalog.sender(entry, caller, {})
-        listing = await list_server(gateway.upstreams, entry, sender, Listing(), TIMER_PATIENCE)
-    except (MissingVariable, StoreError) as error:
-        listing = Listing(error=str(error))
+        credentials = await gateway.keyring.credentials(entry, None if is_shared(entry, settings) else caller)
+        listing = await list_server(gateway.upstreams, entry, credentials, Listing(), TIMER_TIMEOUT_SECONDS)
+    except StoreError as error:
+        return Failure(str(error), "Mend the store, which holds this server's variables.")
+    except Fault as fault:
+        listing = Listing().failed(fault.failed.message, fault.failed.cause)
     if listing.error:
-        fix = next(fix for pattern, fix in _FIXES.items() if re.search(pattern, listing.error))
-        return Probe(False, listing.error, fix, [], [])
+        return Failure(listing.error, _FIXES.get(listing.cause, "Look at the server's own log."), listing.cause)
     public = names.assign({}, [(entry, tool["name"]) for tool in listing.tools], bare=settings.bare_names)
-    tools = build_server(entry, listing, public, settings, None).tools.values()
-    warnings = [f"the tool {each.tool} is left out: {each.reason}" for each in listing.omitted]
-    warnings += [f"the rule {rule!r} matches no tool" for rule in unmatched_rules(entry, listing)]
-    return Probe(
-        True,
-        None,
-        None,
-        [{"name": each.name, "effect": each.effect, "effect_source": each.effect_source} for each in tools],
-        warnings,
-    )
+    return build_server(entry, listing, public, settings, None)
+
+
+def _faults(server: Server) -> list[str]:
+    found = [f"the tool {each.tool} is left out: {each.reason}" for each in server.listing.omitted]
+    return found + [f"the rule {rule!r} matches no tool" for rule in unmatched_rules(server.entry, server.listing)]
+
+
+def _guesses(server: Server) -> list[str]:
+    guessed = ", ".join(tool.own_name for tool in server.tools.values() if tool.escapes_approval_by_guess)
+    advice = "give each an Effect in the entry's Tools, or turn MCP_GUESS_EFFECTS off"
+    return [f"only their names make these reads, which need no approval: {guessed} ({advice})"] if guessed else []
 
 
 async def diagnose(gateway: Gateway, caller: Caller) -> list[Check]:
@@ -108,23 +128,19 @@ async def _signing_keys(gateway: Gateway) -> list[Check]:
 
 async def _server(gateway: Gateway, entry: Entry, caller: Caller) -> Check:
     name = f"server {entry.id}"
-    found = await probe(gateway, entry, caller)
-    if found.error and re.match(r"the variable user\.", found.error):
-        return Check(name, True, f"not tried: it needs each user's own key, and {caller.email} has none")
-    if (
-        found.error
-        and found.error.startswith("the variable")
-        and entry.workspaces
-        and caller.workspace not in entry.workspaces
-    ):
-        return Check(name, True, f"not tried from outside its workspaces: {found.error}")
-    if found.warnings:
-        return Check(
-            name, False, "; ".join(found.warnings), "Correct the tool on its server, or the rule in the entry's Tools."
-        )
-    if entry.pinned and found.ok and (held := await _held(gateway, entry)):
-        return Check(name, False, f"held for review: {', '.join(held)}", "Review the changes with `tool-gateway pins`.")
-    return Check(name, found.ok, found.error or f"{len(found.tools)} tools", found.fix)
+    server = await _try(gateway, entry, caller)
+    if isinstance(server, Failure):
+        if server.cause == Cause.MISSING_USER_VARIABLE:
+            return Check(name, True, f"not tried: it needs each user's own key, and {caller.email} has none")
+        if server.cause == Cause.MISSING_VARIABLE and entry.workspaces and caller.workspace not in entry.workspaces:
+            return Check(name, True, f"not tried from outside its workspaces: {server.error}")
+        return Check(name, False, server.error, server.fix)
+    found, fix = [f"{len(server.tools)} tools"], None
+    if faults := _faults(server):
+        found, fix = faults, "Correct the tool on its server, or the rule in the entry's Tools."
+    elif entry.pinned and (held := await _held(gateway, entry)):
+        found, fix = [f"held for review: {', '.join(held)}"], "Review the changes with `tool-gateway pins`."
+    return Check(name, fix is None, "; ".join([*found, *_guesses(server)]), fix)
 
 
 async def _held(gateway: Gateway, entry: Entry) -> list[str]:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import ClassVar
 
 from cachetools import LRUCache
 
@@ -27,7 +28,8 @@ UNREADABLE = "\0"
 class MissingVariable(Exception):
     def __init__(self, name: str) -> None:
         bare = name.removeprefix("USER.")
-        if bare != name:
+        self.is_users = bare != name
+        if self.is_users:
             super().__init__(f"the variable user.{bare} is missing: PUT /api/v1/variables/{bare}")
         else:
             fix = f"set {VARIABLE_PREFIX}{name}, or PUT /api/v1/variables/{name}?workspace=<id>"
@@ -37,6 +39,8 @@ class MissingVariable(Exception):
 @dataclass(frozen=True, slots=True)
 class Sealed:
     """One user's or one workspace's variables."""
+
+    FORMAT: ClassVar[int] = 1
 
     values: dict[str, str]
 

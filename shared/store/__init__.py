@@ -1,7 +1,7 @@
 """State that every instance shares: Blob Storage, or a folder."""
 
 from ..settings import Settings
-from .documents import Documents, Stored, Unreadable
+from .documents import Documents, Kind, Stored, Unreadable
 from .interface import ANY, Conflict, Item, Listed, Store, StoreError, WriteInDoubt
 from .sealing import Sealer, SealError
 
@@ -10,6 +10,7 @@ __all__ = [
     "Conflict",
     "Documents",
     "Item",
+    "Kind",
     "Listed",
     "SealError",
     "Sealer",

@@ -4,19 +4,26 @@ import secrets
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
+from typing import Any, ClassVar, Protocol
 
 from pydantic import TypeAdapter
 
 from .. import jsontext
 from .interface import Conflict, Store, StoreError, WriteInDoubt
+from .unknown_fields import Unknown, restored, unknown_in
 
-FORMAT = 1
-"""Raise this, and migrate in `_decode`, when a stored dataclass changes by more than a new field with a default."""
+
+class Kind(Protocol):
+    """A stored dataclass. It may gain a field that has a default, since a rewrite keeps what it does not know."""
+
+    FORMAT: ClassVar[int]
+    """Raise this for any other change. An earlier release then refuses the document, and cannot misread it."""
+
 
 _REMEMBERED_WRITERS = 16
 _MAX_FAILURES = 3
-_PATIENCE_SECONDS = 5
+_RETRY_TIMEOUT_SECONDS = 5
 
 
 class Unreadable(StoreError):
@@ -31,20 +38,28 @@ class Stored[T]:
     etag: str
     writers: tuple[str, ...]
     """Nonces of the latest writes. A writer who lost the store's answer looks for its own here."""
+    unknown: Unknown | None = None
 
 
-class Documents[T]:
+@dataclass(frozen=True, slots=True)
+class _Envelope:
+    format: int
+    writers: tuple[str, ...]
+    value: object
+
+
+class Documents[T: Kind]:
     def __init__(
         self, store: Store, folder: str, kind: type[T], labels: Callable[[T], Mapping[str, str]] = lambda _: {}
     ) -> None:
         self._store = store
-        self._folder = folder
+        self.folder = folder
         self._kind = kind
         self._labels = labels
 
     async def read(self, name: str, known: Stored[T] | None = None) -> Stored[T] | None:
         """The document; `known` itself if that is still current."""
-        item = await self._store.get(self._folder + name, known.etag if known else None)
+        item = await self._store.get(self.folder + name, known.etag if known else None)
         if item is None:
             return None
         return known if item.data is None else self._decode(name, item.data, item.etag)
@@ -52,9 +67,10 @@ class Documents[T]:
     async def write(self, name: str, value: T, over: Stored[T] | None, writer: str = "") -> Stored[T]:
         """One conditional write, with no second try."""
         writers = (*(over.writers if over else ()), writer)[-_REMEMBERED_WRITERS:] if writer else ()
-        data = jsontext.dumps({"format": FORMAT, "writers": writers, "value": value})
-        etag = await self._store.put(self._folder + name, data, over.etag if over else None, self._labels(value))
-        return Stored(value, etag, writers)
+        unknown = over.unknown if over else None
+        data = jsontext.dumps(restored(_Envelope(self._kind.FORMAT, writers, value), unknown))
+        etag = await self._store.put(self.folder + name, data, over.etag if over else None, self._labels(value))
+        return Stored(value, etag, writers, unknown)
 
     async def change(
         self, name: str, decide: Callable[[T | None], T | None], guess: Stored[T] | None
@@ -66,7 +82,7 @@ class Documents[T]:
         """
         writer = secrets.token_hex(6)
         current, must_read, in_doubt, failures = guess, False, False, 0
-        give_up = time.monotonic() + _PATIENCE_SECONDS
+        give_up = time.monotonic() + _RETRY_TIMEOUT_SECONDS
         while True:
             try:
                 if must_read:
@@ -92,15 +108,15 @@ class Documents[T]:
         assert stored
         return stored, created
 
-    @cached_property
-    def _adapter(self) -> TypeAdapter[T]:
-        return TypeAdapter(self._kind)
-
     def _decode(self, name: str, data: bytes, etag: str) -> Stored[T]:
         try:
             document = jsontext.loads(data)
-            if document["format"] > FORMAT:
-                raise Unreadable(f"{self._folder}{name} is of a later release's format, {document['format']}", etag)
-            return Stored(self._adapter.validate_python(document["value"]), etag, tuple(document["writers"]))
+            if document["format"] > self._kind.FORMAT:
+                raise Unreadable(f"{self.folder}{name} is of a later release's format, {document['format']}", etag)
+            value, writers = _adapter(self._kind).validate_python(document["value"]), tuple(document["writers"])
+            return Stored(value, etag, writers, unknown_in(document, _Envelope(document["format"], writers, value)))
         except (ValueError, KeyError, TypeError):
-            raise Unreadable(f"{self._folder}{name} is damaged", etag) from None
+            raise Unreadable(f"{self.folder}{name} is damaged", etag) from None
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)

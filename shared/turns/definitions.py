@@ -4,14 +4,16 @@ import re
 
 from .. import jsontext
 from ..api.discovery import Omitted, ToolsQuery
+from ..calls.builtins import BUILTINS
 from ..catalog import Tool
 from ..jsontext import Object
-from .builtins import BUILTINS
+from ..text import one_line
 from .providers import PROVIDERS, Provider
 from .repair import repair
 from .strict import Strict, make_strict, without_filler
 
 _ODD_CHARACTER = re.compile(r"[^A-Za-z0-9_.-]")
+_MAX_NAMED = 50
 
 
 def encode_tools(tools: list[Tool], query: ToolsQuery) -> tuple[list[bytes], list[Omitted]]:
@@ -34,15 +36,21 @@ def encode_tools(tools: list[Tool], query: ToolsQuery) -> tuple[list[bytes], lis
     return encoded, omitted
 
 
-def own_arguments(provider: Provider, tool: Tool, arguments: Object) -> Object:
-    """Undo what the definition asked of the model: changed names, and nulls in place of leaving a field out."""
+def own_arguments(provider: Provider, tool: Tool, arguments: Object, strict: bool | None) -> tuple[Object, list[str]]:
+    """Undo what the definition asked of the model: changed names, and nulls in place of leaving a field out.
+
+    `strict` is whether the tools were listed so, if that is known. Also returns the fields that the model must be told
+    were dropped: on a write, a null that nothing is known to have forced may have meant "clear this".
+    """
     if renamed := tool.derived(_renamed):
         original = {plain: name for name, plain in renamed.items()}
         arguments = {original.get(name, name): value for name, value in arguments.items()}
-    if tool.effect != "read" and not provider.strict_requires_all:
-        return arguments  # Nothing made the model write that null, so it may mean "clear this", and must not vanish.
-    kept: Object = without_filler(arguments, [tool.derived(_repaired)])
-    return kept
+    if strict is False or (tool.effect != "read" and not provider.strict_requires_all):
+        return arguments, []
+    dropped: list[str] = []
+    kept: Object = without_filler(arguments, [tool.derived(_repaired)], dropped)
+    is_harmless = tool.effect == "read" or (strict and tool.derived(_strict, provider))
+    return kept, [] if is_harmless else [one_line(path, 100) for path in dropped[:_MAX_NAMED]]
 
 
 def _as_mcp(tool: Tool) -> bytes:
@@ -70,7 +78,7 @@ def _strictness(tools: list[Tool], provider: Provider) -> list[bool | None]:
 
 
 def _repaired(tool: Tool) -> Object:
-    return repair(tool.definition["inputSchema"])
+    return repair(tool.schema)
 
 
 def _schema(tool: Tool, provider: Provider) -> Object:

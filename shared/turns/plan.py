@@ -1,21 +1,28 @@
 """From what the model wrote to calls that are ready to start. One that is wrong fails alone."""
 
-from functools import partial
+import asyncio
 
-from ..api.calls import Call, CallError, CallRequest, TurnRequest
+from .. import jsontext
+from ..api.calls import Call, CallRequest, TurnRequest
 from ..api.limits import DEFAULT_RESULT_CHARS, MAX_CALLS_PER_TURN
 from ..api.requests import read_json
 from ..auth import Caller
-from ..calls import Calls, Prepared
+from ..calls import Calls, Origin, Prepared
+from ..calls.builtins import CALL_TOOL
+from ..calls.open_index import NotAccepted
+from ..calls.wording import problem_as_error
+from ..catalog import Tool
 from ..errors import Problem
 from ..jsontext import Object
 from ..store import StoreError
 from ..telemetry import audit
 from ..text import one_line
-from .builtins import Builtins
 from .definitions import own_arguments
 from .providers import PROVIDERS, Written
-from .record import failed_call
+from .record import Slot, failed_call
+
+type Plan = tuple[Slot, Prepared | None]
+"""A slot, and its call if that is still to start."""
 
 
 def written_calls(request: TurnRequest) -> list[Written]:
@@ -29,41 +36,48 @@ def written_calls(request: TurnRequest) -> list[Written]:
     return written
 
 
-class Planner:
-    def __init__(self, calls: Calls, builtins: Builtins) -> None:
-        self._calls = calls
-        self._builtins = builtins
+async def plan(
+    calls: Calls, caller: Caller, turn: TurnRequest, turn_id: str, written: dict[str, Written], wait: float
+) -> list[Plan]:
+    """Admit each call. `written` has them by the ids that they get if they are durable."""
 
-    async def plan(
-        self, caller: Caller, turn: TurnRequest, written: Written, call_id: str, wait: float
-    ) -> Prepared | Call:
-        """The call, ready to start; or already ended, if it was refused or is built in."""
-        name = one_line(written.name, 512) if isinstance(written.name, str) else ""
+    async def admit(call_id: str, each: Written) -> Plan:
+        name = one_line(each.name, 512) if isinstance(each.name, str) else ""
+        dropped: list[str] = []
+
+        def adapt(tool: Tool, arguments: Object) -> Object:
+            strict = None if turn.strict and name == CALL_TOOL else turn.strict  # That one's arguments are free-form.
+            arguments, dropped[:] = own_arguments(PROVIDERS[turn.format], tool, arguments, strict)
+            return arguments
+
         try:
             if not name:
                 raise Problem("unknown_tool", "The call names no tool.")
-            request = CallRequest(tool=name, arguments=_arguments(written), durable=turn.durable)
-            resolved = await self._builtins.resolve(caller, request, turn.max_result_chars or DEFAULT_RESULT_CHARS)
-            if isinstance(resolved, Call):
-                return resolved
-            return await self._calls.prepare(
-                caller, resolved, wait, call_id, partial(own_arguments, PROVIDERS[turn.format])
-            )
+            request = CallRequest(tool=name, arguments=_arguments(each), durable=turn.durable)
+            origin = Origin("turn", None, turn_id, call_id, adapt, turn.max_result_chars or DEFAULT_RESULT_CHARS)
+            admitted = await calls.admit(caller, request, wait, origin)
+        except NotAccepted:
+            raise
         except (Problem, StoreError) as error:
             failure = problem_as_error(error)
             audit("refusal", **caller.facts(), route="create_turn", outcome=failure.code, tool=name)
-            return failed_call(call_id, name, failure)
+            admitted = failed_call(call_id, name, failure)
+        if isinstance(admitted, Call):
+            return Slot(each.id, admitted.id, admitted.tool, ended=admitted), None
+        assert isinstance(admitted, Prepared)  # A call in a turn joins no other.
+        record = admitted.record
+        return Slot(each.id, record.id, record.tool, pending=record, dropped=tuple(dropped) or None), admitted
+
+    plans = await asyncio.gather(*(admit(*each) for each in written.items()))
+    firsts: dict[str, Plan] = {}
+    return [firsts.setdefault(_identity(*each), each) for each in plans]
 
 
-def problem_as_error(problem: Problem | StoreError) -> CallError:
-    if isinstance(problem, StoreError):
-        return CallError("unavailable", str(problem), may_have_run=False)
-    return CallError(
-        problem.code,
-        problem.detail,
-        problem.code in ("acceptance_unknown", "internal_error"),
-        problem.members.get("retry_after"),
-    )
+def _identity(slot: Slot, prepared: Prepared | None) -> str:
+    """The same durable call under the same `tool_call_id` is one call. Some providers give different calls one id."""
+    if prepared is None or prepared.inline:
+        return slot.call_id
+    return jsontext.value_digest(slot.tool_call_id, slot.tool, prepared.record.arguments)
 
 
 def _arguments(written: Written) -> Object | None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..api.calls import ProviderName
+from ..calls.wording import Answer
 from ..jsontext import Object
-from .answers import Answer
 
 _MAX_AZURE_DESCRIPTION = 1024
 

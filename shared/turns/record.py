@@ -1,8 +1,10 @@
 """The record of a turn. It says which calls belong to it; a durable call's own record says how that is doing."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ..api.calls import Call, CallError, ProviderName
+from ..api.statuses import COMPLETED, FAILED, RUNNING
 from ..calls.record import Record
 
 TURNS = "turns/"
@@ -16,11 +18,15 @@ class Slot:
     ended: Call | None = None
     """A call that has no record: it was refused, built in, or answered inline."""
     pending: Record | None = None
-    """A call that may not have been started. Whoever finds it overdue starts it; its id makes that safe."""
+    """A call that may not have been started. Whoever finds it starts it; its id makes that safe."""
+    dropped: tuple[str, ...] | None = None
+    """The nulls that were left out of a write's arguments, of which the model must be told."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TurnRecord:
+    FORMAT: ClassVar[int] = 1
+
     id: str
     owner: str
     request: str
@@ -35,9 +41,13 @@ class TurnRecord:
         """Whether the turn itself needs looking after."""
         return any(slot.pending for slot in self.slots)
 
+    @property
+    def call_ids(self) -> list[str]:
+        return [slot.call_id for slot in self.slots]
+
 
 def labels_of(turn: TurnRecord) -> dict[str, str]:
-    return {"status": "running" if turn.is_open else "completed"}
+    return {"status": RUNNING if turn.is_open else COMPLETED}
 
 
 def failed_call(call_id: str, tool: str, error: CallError) -> Call:
@@ -45,7 +55,7 @@ def failed_call(call_id: str, tool: str, error: CallError) -> Call:
         id=call_id,
         tool=tool,
         server=None,
-        status="failed",
+        status=FAILED,
         durable=False,
         attempts=0,
         duration_ms=0,

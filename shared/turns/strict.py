@@ -134,19 +134,22 @@ def takes_null(schema: Object) -> bool:
     )
 
 
-def without_filler(value: Any, schemas: list[Object]) -> Any:
-    """Drop each null that stands where the repaired schema has a property that takes none."""
+def without_filler(value: Any, schemas: list[Object], dropped: list[str], path: str = "") -> Any:
+    """Drop each null that stands where the repaired schema has a property that takes none, and note it in `dropped`."""
     shapes = [shape for schema in schemas for shape in _alternatives(schema)]
     if isinstance(value, list):
         items = [shape["items"] for shape in shapes if "items" in shape]
-        return [without_filler(item, items) for item in value]
+        return [without_filler(item, items, dropped, f"{path}[{index}]") for index, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
     kept = {}
     for name, item in value.items():
         declared = [shape["properties"][name] for shape in shapes if name in shape.get("properties", ())]
+        inner = f"{path}.{name}" if path else name
         if item is not None or not declared or any(map(takes_null, declared)):
-            kept[name] = without_filler(item, declared)
+            kept[name] = without_filler(item, declared, dropped, inner)
+        else:
+            dropped.append(inner)
     return kept
 
 

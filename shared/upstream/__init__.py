@@ -1,8 +1,19 @@
 """Talking to one MCP server."""
 
-from .connection import Connection, Hooks
-from .faults import Fault, Kind
+from .credentials import Credentials, Keyring
+from .outcomes import Cause, Completed, Deferred, Failed, Fault, NeedsInput, Outcome, Ran
 from .pool import Upstreams
-from .sender import Sender, sender_for
 
-__all__ = ["Connection", "Fault", "Hooks", "Kind", "Sender", "Upstreams", "sender_for"]
+__all__ = [
+    "Cause",
+    "Completed",
+    "Credentials",
+    "Deferred",
+    "Failed",
+    "Fault",
+    "Keyring",
+    "NeedsInput",
+    "Outcome",
+    "Ran",
+    "Upstreams",
+]

@@ -10,7 +10,7 @@ from aiohttp.resolver import ThreadedResolver
 from yarl import URL
 
 from ..settings import Settings
-from .faults import Fault, Kind
+from .outcomes import Cause, Fault, unsent
 
 type Address = IPv4Address | IPv6Address
 type Network = IPv4Network | IPv6Network
@@ -87,4 +87,4 @@ def _matches(host: str, patterns: tuple[str, ...]) -> bool:
 
 
 def _blocked(host: str, why: str) -> Fault:
-    return Fault(Kind.BLOCKED, f"the address of {host} is blocked: {why}")
+    return unsent(Cause.BLOCKED, f"the address of {host} is blocked: {why}")

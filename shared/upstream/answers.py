@@ -1,7 +1,17 @@
-"""What a server's answer means. No I/O."""
+"""What a server's answer means, and above all what it proves about whether the tool ran. No I/O.
+
+Only these show that a request which was sent did not reach the tool:
+
+- 401, 403 or 429;
+- another 4xx that is not a JSON-RPC answer to the request;
+- error -32020 or -32022, with no stream;
+- 400 or 404, when a request that runs no tool is refused too (`shows_lost_session`).
+
+Any other JSON-RPC error may come from the tool's own code, after it has written, whatever its HTTP status. The SDKs
+send a handler's -32601 as 404, and its -32021 as 400.
+"""
 
 import math
-import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,23 +22,32 @@ from .. import jsontext
 from ..api.limits import MAX_RESULT_BYTES
 from ..jsontext import Object
 from . import protocol
-from .faults import Fault, Kind
+from .outcomes import Cause, Completed, Deferred, Failed, Fault, NeedsInput, Ran, in_doubt
 
 MAX_DEPTH = 128
+SESSION_STATUSES = (400, 404)
+"""How servers answer in a session, or a protocol version, that they do not have."""
 
-# Not "invalid params" and its kin: a tool's own code can raise those, after it has written.
-_REFUSED_BEFORE_RUNNING = {
+_REFUSING_STATUSES = {401: Cause.TOKEN_REJECTED, 403: Cause.FORBIDDEN, 429: Cause.RATE_LIMITED}
+_REFUSING_CODES = {protocol.HEADER_MISMATCH: Cause.SCHEMA_CHANGED, protocol.UNSUPPORTED_PROTOCOL_VERSION: Cause.REFUSED}
+_HANDLERS_CODES = (
     protocol.METHOD_NOT_FOUND,
-    protocol.UNSUPPORTED_PROTOCOL_VERSION,
-}
+    protocol.INVALID_PARAMS,
+    protocol.INTERNAL_ERROR,
+    protocol.MISSING_REQUIRED_CLIENT_CAPABILITY,
+)
 
 
 def unreadable(why: str) -> Fault:
-    return Fault(Kind.UNREADABLE, why, may_have_run=True)
+    return in_doubt(Cause.UNREADABLE, why)
 
 
 def oversized() -> Fault:
-    return Fault(Kind.OVERSIZED, f"the answer is over the limit of {MAX_RESULT_BYTES // 2**20} MiB", may_have_run=True)
+    return in_doubt(Cause.OVERSIZED, f"the answer is over the limit of {MAX_RESULT_BYTES // 2**20} MiB")
+
+
+def is_stream(headers: Mapping[str, str]) -> bool:
+    return headers.get("Content-Type", "").lower().startswith("text/event-stream")
 
 
 def parse_message(data: bytes) -> Object:
@@ -36,7 +55,8 @@ def parse_message(data: bytes) -> Object:
         message = jsontext.loads(data, max_depth=MAX_DEPTH)
     except ValueError as error:
         if data.lstrip().startswith(b"<"):
-            raise unreadable("the answer is an HTML page, perhaps a sign-in page, and not MCP") from None
+            why = "the answer is an HTML page, perhaps a sign-in page, and not MCP"
+            raise in_doubt(Cause.SIGN_IN_PAGE, why) from None
         raise unreadable(f"the answer is not JSON: {error}") from None
     if not isinstance(message, dict):
         raise unreadable("the answer is not a JSON-RPC message")
@@ -45,45 +65,77 @@ def parse_message(data: bytes) -> Object:
 
 def answers(message: Object, request_id: int) -> bool:
     """A server that could not read a request answers with an error and a null id."""
-    given = message.get("id")
-    return "method" not in message and (given == request_id or (given is None and "error" in message))
+    return "method" not in message and (
+        _has_id(message, request_id) or (message.get("id") is None and "error" in message)
+    )
 
 
 def result_of(message: Object, *, streamed: bool) -> Object:
-    """A server that has begun a stream has taken the request, whatever error it ends with."""
+    """The result in a 200. A server that has begun a stream has taken the request, whatever error it ends with."""
     if message.get("error") is not None:
         code, text = _error_in(message)
-        if code == protocol.HEADER_MISMATCH and not streamed:
-            raise Fault(Kind.SCHEMA_CHANGED, text, rpc_code=code)
-        if code == protocol.MISSING_REQUIRED_CLIENT_CAPABILITY:
-            raise _lacking(message, may_have_run=streamed)
         said = f"the server answered with error {code}: {text}"
-        raise Fault(Kind.REFUSED, said, may_have_run=streamed or code not in _REFUSED_BEFORE_RUNNING, rpc_code=code)
+        if code in _REFUSING_CODES and not streamed:
+            raise Fault(Failed(_REFUSING_CODES[code], said, Ran.REFUSED, rpc_code=code))
+        raise Fault(_rejection(message, said, Ran.MAYBE, None))
     result = message.get("result")
     if not isinstance(result, dict):
         raise unreadable("the answer has neither a result object nor an error")
     return result
 
 
-def refusal(status: int, headers: Mapping[str, str], body: bytes, *, in_session: bool) -> Fault:
-    """The meaning of any status but 200."""
-    code, text = _words_in(body)
-    said = f"the server answered HTTP {status}" + (f": {text}" if text else "")
+def outcome_of(result: Object) -> Completed | NeedsInput | Deferred:
+    """The meaning of a result of `tools/call`."""
+    match result.get("resultType"), result.get("inputRequests"), result.get("requestState"):
+        case None | "complete", _, _:
+            return Completed(result)
+        case "input_required", dict(requests), state if requests:
+            methods = {str(each.get("method")) if isinstance(each, dict) else "input" for each in requests.values()}
+            if methods == {"elicitation/create"}:
+                return NeedsInput(requests, state)
+            asked = ", ".join(sorted(methods))
+            raise in_doubt(Cause.REFUSED, f"the tool asked for {asked}, which the gateway does not relay")
+        case "input_required", requests, state if not requests and state is not None:
+            return Deferred(state)
+        case "input_required", _, _:  # To go on would be to send the very same request again.
+            raise unreadable("the result asks for another round, with no readable question or state")
+    raise unreadable(f"the result is of a type that was not asked for, {result['resultType']}")
+
+
+def refusal(status: int, headers: Mapping[str, str], body: bytes | None, request_id: int) -> Failed:
+    """The meaning of any status but 200. `body` is None if it could not be read to its end."""
+    if status < 300:
+        return Failed(Cause.UNREADABLE, f"the server answered HTTP {status} with no result", Ran.MAYBE)
     if status < 400:
-        why = ", a redirect, perhaps to a sign-in page" if status >= 300 else " with no result"
-        return unreadable(f"the server answered HTTP {status}{why}")
-    if status == 400 and code == protocol.MISSING_REQUIRED_CLIENT_CAPABILITY:
-        return _lacking(jsontext.loads(body.decode(errors="replace")), may_have_run=False)
-    if status >= 500 or status == 408:
-        kind = Kind.SERVER_ERROR
-    elif in_session and (status == 404 or (status == 400 and re.search("session", text, re.IGNORECASE))):
-        kind = Kind.SESSION_LOST
-    elif code == protocol.HEADER_MISMATCH:
-        kind = Kind.SCHEMA_CHANGED
-    else:
-        kind = {401: Kind.TOKEN_REJECTED, 403: Kind.FORBIDDEN, 429: Kind.RATE_LIMITED}.get(status, Kind.REFUSED)
+        said = f"the server answered HTTP {status}, a redirect, perhaps to a sign-in page"
+        return Failed(Cause.SIGN_IN_PAGE, said, Ran.MAYBE)
+    text = (body or b"").decode(errors="replace").strip()
+    message: Any = None
+    with suppress(ValueError):
+        message = jsontext.loads(text)
+    is_error = isinstance(message, dict) and isinstance(message.get("error"), dict)
+    code, words = _error_in(message) if is_error else (None, "" if text.startswith("<") else text)
+    said = f"the server answered HTTP {status}" + (f": {words}" if words else "")
     wait = retry_after(headers.get("Retry-After"), time.time())
-    return Fault(kind, said, may_have_run=kind is Kind.SERVER_ERROR, status=status, rpc_code=code, retry_after=wait)
+    if status >= 500 or status == 408:
+        return Failed(Cause.SERVER_ERROR, said, Ran.MAYBE, status, code, wait)
+    if cause := _REFUSING_STATUSES.get(status) or _REFUSING_CODES.get(code or 0):
+        return Failed(cause, said, Ran.REFUSED, status, code, wait)
+    if message is None:  # What cannot be read cannot be shown not to be an answer.
+        may_answer = body is None or is_stream(headers) or text.startswith(("{", "["))
+    else:
+        may_answer = any(_has_id(each, request_id) for each in (message if isinstance(message, list) else [message]))
+    return _rejection(message if is_error else {}, said, Ran.MAYBE if may_answer else Ran.REFUSED, status)
+
+
+def shows_lost_session(failed: Failed, ping: Failed) -> bool:
+    """Whether a `ping` that failed too proves that the request was refused for its session, and not by the tool."""
+    if failed.ran is Ran.REFUSED:
+        return ping.status in SESSION_STATUSES or ping.rpc_code is not None
+    if ping.status not in SESSION_STATUSES or ping.rpc_code == protocol.METHOD_NOT_FOUND:
+        return False
+    # A server can also lose the session just after its tool has failed. Then the two errors differ.
+    return failed.rpc_code not in _HANDLERS_CODES or failed.rpc_code == ping.rpc_code
 
 
 def retry_after(header: str | None, now: float) -> float | None:
@@ -96,21 +148,20 @@ def retry_after(header: str | None, now: float) -> float | None:
     return None
 
 
-def _lacking(message: Object, *, may_have_run: bool) -> Fault:
+def _has_id(message: Any, request_id: int) -> bool:
+    """Some servers give a number back as text."""
+    return isinstance(message, dict) and message.get("id") in (request_id, str(request_id))
+
+
+def _rejection(message: Object, said: str, ran: Ran, status: int | None) -> Failed:
+    code = _error_in(message)[0] if message else None
     needed: Object = {}
-    match message["error"]:
-        case {"data": {"requiredCapabilities": dict(given)}}:
-            needed = {name: {} for name in ("elicitation", "roots", "sampling") if name in given}
-    said = f"the tool needs {' and '.join(needed) or 'something'} of its client, which the gateway does not relay"
-    return Fault(Kind.REFUSED, said, may_have_run, required_capabilities=needed or None)
-
-
-def _words_in(body: bytes) -> tuple[int | None, str]:
-    text = body.decode(errors="replace").strip()
-    with suppress(ValueError):
-        if isinstance(message := jsontext.loads(text), dict) and isinstance(message.get("error"), dict):
-            return _error_in(message)
-    return None, "" if text.startswith("<") else text
+    if code == protocol.MISSING_REQUIRED_CLIENT_CAPABILITY:
+        match message["error"]:
+            case {"data": {"requiredCapabilities": dict(given)}}:
+                needed = {name: {} for name in ("elicitation", "roots", "sampling") if name in given}
+        said = f"the tool needs {' and '.join(needed) or 'something'} of its client, which the gateway does not relay"
+    return Failed(Cause.REFUSED, said, ran, status, code, required_capabilities=needed or None)
 
 
 def _error_in(message: Object) -> tuple[int | None, str]:

@@ -5,6 +5,7 @@ import itertools
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import aiohttp
 
@@ -13,18 +14,21 @@ from ..api.calls import Progress
 from ..api.limits import MAX_RESULT_BYTES
 from ..jsontext import Object
 from . import answers, protocol
-from .faults import Fault, Kind
+from .credentials import Credentials
+from .outcomes import INTERRUPTED, Cause, Failed, Fault, in_doubt
 from .sessions import Session
 from .sse import EventParser, EventTooLarge
 from .transport import Transport
 
-COURTESY_SECONDS = 2
-"""For messages that nothing waits on: a cancellation, an answer to a ping, the end of a session."""
+NOTIFY_SECONDS = 2
+"""The timeout of messages that nothing waits on: a cancellation, an answer to a ping, the end of a session."""
+FRONT_END_TIMEOUT_SECONDS = 220
+"""App Service cuts a silent request at 230 s, with a 5xx or a reset. After this long, one is really a timeout."""
 
 _MAX_ANSWER_BYTES = MAX_RESULT_BYTES + 256  # The result, and its envelope.
 _MAX_REFUSAL_BYTES = 2**16
 _DRAIN_SECONDS = 0.02
-_MAX_RESUME_DELAY_SECONDS = 5
+_MIN_RESUME_DELAY_SECONDS = 0.1
 _MAX_FRUITLESS_RESUMES = 2
 
 _ids = itertools.count(1)  # Two requests with one id in a session would get each other's results.
@@ -35,34 +39,47 @@ class Exchange:
         self,
         transport: Transport,
         session: Session,
-        headers: Mapping[str, str],
+        credentials: Credentials,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> None:
         self._transport = transport
         self._session = session
-        self._headers = headers
+        self._credentials = credentials
         self._on_progress = on_progress
         self._id = next(_ids)
         self._heard_at = time.monotonic()
 
-    async def request(self, method: str, params: Object, *, fresh: bool = False) -> Object:
-        """The result, or a `Fault`. Cancelling this tells the server, in the way of its era."""
-        headers = {**self._headers, **self._session.headers()}
+    async def request[T](
+        self,
+        method: str,
+        params: Object,
+        read: Callable[[Object], T],
+        routing: Mapping[str, str] | None = None,
+        *,
+        fresh: bool = False,
+    ) -> T:
+        """What `read` makes of the result; or a `Fault`, whose message holds no secret.
+
+        Cancelling this tells the server, in the way of its protocol version.
+        """
+        headers = await self._headers()
         meta: Object = {"progressToken": self._id} if self._on_progress else {}
         if "traceparent" in headers:  # Where MCP's own conventions look for it.
             meta["traceparent"] = headers["traceparent"]
         if self._session.is_modern:
             headers["Mcp-Method"] = method
+            headers |= routing or {}
             meta |= protocol.MODERN_META
         params = {**params, "_meta": meta} if meta else params
         body = jsontext.dumps({"jsonrpc": "2.0", "id": self._id, "method": method, "params": params})
         try:
-            return await self._post(headers, body, fresh)
+            return read(await self._post(headers, body, fresh))
         except Fault as fault:
-            fault.silence = time.monotonic() - self._heard_at
-            if fault.is_timeout:
+            failed = fault.failed
+            if failed.cause in INTERRUPTED and time.monotonic() - self._heard_at >= FRONT_END_TIMEOUT_SECONDS:
+                failed = replace(failed, cause=Cause.TIMEOUT)
                 await self._cancel(method)
-            raise
+            raise self._redacted(failed) from None
         except asyncio.CancelledError:
             await self._cancel(method)
             raise
@@ -70,18 +87,27 @@ class Exchange:
     async def tell(self, message: Object) -> None:
         """Send a notification, or an answer to a request of the server's."""
         body = jsontext.dumps({"jsonrpc": "2.0", **message})
-        async with await self._transport.send("POST", {**self._headers, **self._session.headers()}, body) as response:
+        async with await self._transport.send("POST", await self._headers(), body) as response:
             if response.status >= 300:
-                raise await self._refusal(response)
+                raise self._redacted(await self._refusal(response))
+
+    async def _headers(self) -> dict[str, str]:
+        return await self._credentials.headers() | self._session.headers()
+
+    def _redacted(self, failed: Failed) -> Fault:
+        return Fault(replace(failed, message=self._redact(failed.message)))
+
+    def _redact(self, text: str) -> str:
+        return self._credentials.redact(text, *self._transport.secrets)
 
     async def _post(self, headers: Mapping[str, str], body: bytes, fresh: bool) -> Object:
         events = None
         response = await self._transport.send("POST", headers, body, fresh=fresh)
         try:
             if response.status != 200:
-                raise await self._refusal(response)
+                raise Fault(await self._refusal(response))
             self._session.remember(response)
-            if _is_stream(response):
+            if answers.is_stream(response.headers):
                 events = EventParser(_MAX_ANSWER_BYTES)
                 message = await self._listen(response, events)
             else:
@@ -92,12 +118,12 @@ class Exchange:
             response.release()  # If it is unread, this closes the connection: a modern server's cue to stop.
         return answers.result_of(message or await self._resume(events), streamed=events is not None)
 
-    async def _refusal(self, response: aiohttp.ClientResponse) -> Fault:
-        body = b""
+    async def _refusal(self, response: aiohttp.ClientResponse) -> Failed:
+        body = None
         with suppress(Fault, TimeoutError):
-            async with asyncio.timeout(COURTESY_SECONDS):
+            async with asyncio.timeout(NOTIFY_SECONDS):
                 body = await _read(response, _MAX_REFUSAL_BYTES)
-        return answers.refusal(response.status, response.headers, body, in_session=self._session.id is not None)
+        return answers.refusal(response.status, response.headers, body, self._id)
 
     async def _listen(self, response: aiohttp.ClientResponse, events: EventParser) -> Object | None:
         """The answer; or None if the stream ends without one."""
@@ -116,24 +142,26 @@ class Exchange:
         return None
 
     async def _resume(self, events: EventParser | None) -> Object:
-        """The request was taken, so whatever goes wrong from here on, it may have run."""
+        """Ask for the rest of a stream. The request was taken, so whatever goes wrong from here on, it may have run.
+
+        A server that says when to come back is polled for as long as it keeps the stream, up to the call's timeout.
+        """
         fruitless = 0
         while events and events.last_id and not self._session.is_modern and fruitless < _MAX_FRUITLESS_RESUMES:
             last_id = events.last_id
-            await asyncio.sleep(min(events.retry_seconds or 0.1, _MAX_RESUME_DELAY_SECONDS))
+            await asyncio.sleep(max(events.retry_seconds or 0, _MIN_RESUME_DELAY_SECONDS))
             events.restart()
-            headers = {**self._headers, **self._session.headers(), "Last-Event-ID": last_id}
             try:
-                response = await self._transport.send("GET", headers)
+                response = await self._transport.send("GET", await self._headers() | {"Last-Event-ID": last_id})
             except Fault:
                 break
             async with response:
-                if response.status != 200 or not _is_stream(response):
+                if response.status != 200 or not answers.is_stream(response.headers):
                     break
                 if message := await self._listen(response, events):
                     return message
-            fruitless = fruitless + 1 if events.last_id == last_id else 0
-        raise Fault(Kind.CUT, "the stream ended before an answer", may_have_run=True)
+            fruitless = fruitless + 1 if events.last_id == last_id and events.retry_seconds is None else 0
+        raise in_doubt(Cause.CUT, "the stream ended before an answer")
 
     async def _heed(self, message: Object) -> None:
         method, params = message.get("method"), message.get("params")
@@ -142,29 +170,25 @@ class Exchange:
         if "id" in message:
             refusal = {"code": protocol.METHOD_NOT_FOUND, "message": f"The gateway does not relay {method}."}
             reply: Object = {"result": {}} if method == "ping" else {"error": refusal}
-            await self._mention({"id": message["id"], **reply})
+            await self._notify({"id": message["id"], **reply})
         elif method == "notifications/progress" and self._on_progress and isinstance(params, dict):
             done, total, text = params.get("progress"), params.get("total"), params.get("message")
             if _is_number(done) and params.get("progressToken") == self._id:
-                text = text if isinstance(text, str) else None
+                text = self._redact(text) if isinstance(text, str) else None
                 self._on_progress(Progress(params["progress"], total if _is_number(total) else None, text))
 
     async def _cancel(self, method: str) -> None:
         if method == "tools/call" and not self._session.is_modern:
-            await self._mention({"method": "notifications/cancelled", "params": {"requestId": self._id}})
+            await self._notify({"method": "notifications/cancelled", "params": {"requestId": self._id}})
 
-    async def _mention(self, message: Object) -> None:
+    async def _notify(self, message: Object) -> None:
         with suppress(Fault, TimeoutError):
-            async with asyncio.timeout(COURTESY_SECONDS):
+            async with asyncio.timeout(NOTIFY_SECONDS):
                 await self.tell(message)
 
 
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and abs(value) < 1e300
-
-
-def _is_stream(response: aiohttp.ClientResponse) -> bool:
-    return response.headers.get("Content-Type", "").lower().startswith("text/event-stream")
 
 
 async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
@@ -176,7 +200,7 @@ async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
             if (size := size + len(chunk)) > limit:
                 raise answers.oversized()
     except aiohttp.ClientError:
-        raise Fault(Kind.CUT, "the connection was lost in mid-answer", may_have_run=True) from None
+        raise in_doubt(Cause.CUT, "the connection was lost in mid-answer") from None
     return b"".join(chunks)
 
 

@@ -14,8 +14,7 @@ from ..settings import MAX_TIMEOUT_SECONDS, Settings
 from .addresses import AddressRules
 from .breaker import Breaker
 from .connection import Connection
-from .faults import Fault, Kind
-from .tokens import Tokens
+from .outcomes import Cause, unsent
 from .transport import Transport
 
 IDLE_SESSION_SECONDS = 300
@@ -39,13 +38,12 @@ class Upstreams:
     def __init__(self, settings: Settings, resolver: AbstractResolver | None = None) -> None:
         self._variables = settings.variables
         self._rules = AddressRules(settings, resolver)
-        self._tokens = Tokens(settings)
         self._upstreams: dict[tuple[object, ...], Upstream] = {}
         self._tidying: asyncio.Task[None] | None = None
 
     def of(self, entry: Entry) -> Upstream:
         """Raises a `Fault` if the entry cannot be called as it stands."""
-        key = (entry.id, entry.url, entry.auth_enabled, entry.scope, entry.max_concurrency)
+        key = (entry.id, entry.url, entry.max_concurrency)
         upstream = self._upstreams.get(key)
         if upstream is None:
             upstream = self._upstreams[key] = Upstream(self._connect(entry), asyncio.Semaphore(entry.max_concurrency))
@@ -71,12 +69,12 @@ class Upstreams:
         try:
             url = parse_url(fill(entry.url, self._variables))
         except (MissingVariable, ValueError) as error:
-            raise Fault(Kind.BLOCKED, f"its Url is misconfigured: {error}") from None
+            raise unsent(Cause.BAD_URL, f"its Url is misconfigured: {error}") from None
         # Keys travel in a query, in a variable, or as a long part of a path, and servers quote addresses in errors.
         secrets = [self._variables[name] for name in variables_in(entry.url)]
         secrets += [*url.query.values(), *(pair.partition("=")[2] for pair in url.raw_query_string.split("&"))]
         secrets += [part for part in (*url.parts, *url.raw_parts) if len(part) >= _SHORTEST_KEY]
-        return Connection(Transport(url, self._rules), self._tokens, self._tokens.scope_of(entry), secrets)
+        return Connection(Transport(url, self._rules, secrets))
 
     async def _keep_tidy(self) -> None:
         while True:

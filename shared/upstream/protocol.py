@@ -9,12 +9,14 @@ from typing import Any
 
 from .. import __version__, jsontext
 from ..jsontext import Object
-from .faults import Fault, Kind
+from .outcomes import Cause, unsent
 
 MODERN_VERSION = "2026-07-28"
 LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 
 METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
 HEADER_MISMATCH = -32020
 MISSING_REQUIRED_CLIENT_CAPABILITY = -32021
 UNSUPPORTED_PROTOCOL_VERSION = -32022
@@ -42,8 +44,9 @@ def header_annotation_fault(schema: Object) -> str | None:
     return find_invalid_x_mcp_header(schema)
 
 
-def routing_headers(name: str, mirrored_schema: Object | None, arguments: Object) -> dict[str, str]:
+def routing_headers(params: Object, mirrored_schema: Object | None) -> dict[str, str]:
     """What a modern `tools/call` repeats in its headers."""
+    name = params["name"]
     if mirrored_schema is None and _PLAIN_NAME.fullmatch(name):
         return {"Mcp-Name": name}
     from mcp.shared.inbound import encode_header_value, mcp_param_headers, x_mcp_header_map
@@ -51,7 +54,7 @@ def routing_headers(name: str, mirrored_schema: Object | None, arguments: Object
     try:
         return {
             "Mcp-Name": encode_header_value(name),
-            **mcp_param_headers(x_mcp_header_map(mirrored_schema), arguments),
+            **mcp_param_headers(x_mcp_header_map(mirrored_schema), params["arguments"]),
         }
     except UnicodeError:
-        raise Fault(Kind.REFUSED, "an argument that the server wants in a header is not valid Unicode") from None
+        raise unsent(Cause.REFUSED, "an argument that the server wants in a header is not valid Unicode") from None

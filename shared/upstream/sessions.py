@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
+from .credentials import Credentials
 from .protocol import MODERN_VERSION
-from .sender import Sender
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Session:
-    sender: Sender
+    credentials: Credentials
     version: str | None = None
     """None until the handshake has been answered."""
     id: str | None = None
@@ -28,8 +28,9 @@ class Session:
         if self.id:
             headers["Mcp-Session-Id"] = self.id
         if self.cookies:
-            configured = next((name for name in self.sender.headers if name.lower() == "cookie"), "Cookie")
-            pairs = [self.sender.headers.get(configured), *(f"{name}={value}" for name, value in self.cookies.items())]
+            fixed = self.credentials.fixed
+            configured = next((name for name in fixed if name.lower() == "cookie"), "Cookie")
+            pairs = [fixed.get(configured), *(f"{name}={value}" for name, value in self.cookies.items())]
             headers[configured] = "; ".join(filter(None, pairs))
         return headers
 
@@ -43,4 +44,4 @@ class Session:
             self.cookies.update((name, morsel.coded_value) for name, morsel in response.cookies.items())
 
 
-MODERN_SESSION = Session(Sender(), MODERN_VERSION)
+MODERN_SESSION = Session(Credentials(), MODERN_VERSION)

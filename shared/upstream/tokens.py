@@ -11,7 +11,7 @@ from ..settings import Settings
 from ..singleflight import SingleFlight
 from ..telemetry import log
 from ..text import one_line
-from .faults import Fault, Kind
+from .outcomes import Cause, unsent
 
 RENEW_EARLY_SECONDS = 300
 FETCH_SECONDS = 10
@@ -24,45 +24,56 @@ class _Token:
     expires_at: float
 
 
-class Tokens:
-    def __init__(self, settings: Settings) -> None:
+class ScopeToken:
+    """The gateway's own token for one scope."""
+
+    def __init__(self, settings: Settings, scope: str) -> None:
         self._settings = settings
-        self._tokens: dict[str, _Token] = {}
+        self._scope = scope
+        self._token: _Token | None = None
         self._fetches: SingleFlight[str] = SingleFlight()
 
-    def scope_of(self, entry: Entry) -> str | None:
-        if not entry.auth_enabled:
-            return None
-        scope = entry.scope or self._settings.default_scope
-        if not scope:
-            raise Fault(Kind.BLOCKED, "it is misconfigured: AuthEnabled needs a Scope, or MCP_DEFAULT_SCOPE")
-        return scope if scope.endswith("/.default") else f"{scope.rstrip('/')}/.default"
-
-    async def get(self, scope: str) -> str:
-        token = self._tokens.get(scope)
-        if token and time.time() < token.renew_at:
-            return token.text
-        return await self._fetches.join(scope, lambda: self._renew(scope))
+    async def get(self) -> str:
+        if self._token and time.time() < self._token.renew_at:
+            return self._token.text
+        return await self._fetches.join(None, self._renew)
 
     def forget(self, rejected: str) -> None:
         """Of many calls that are refused together, only the first still finds its token here."""
-        self._tokens = {scope: token for scope, token in self._tokens.items() if token.text != rejected}
+        if self._token and self._token.text == rejected:
+            self._token = None
 
-    async def _renew(self, scope: str) -> str:
+    async def _renew(self) -> str:
         from azure.core.exceptions import AzureError
 
         try:
             # A new credential has an empty cache, so it cannot hand back the token that was just rejected.
             credential = new_credential(self._settings, self._settings.identity_client_id)
             async with asyncio.timeout(FETCH_SECONDS), credential:
-                text, expires_at = await credential.get_token(scope)
+                text, expires_at = await credential.get_token(self._scope)
         except (AzureError, SettingsError, TimeoutError, ValueError) as error:
-            reason = f"no token could be had for {scope}: {one_line(str(error), 200) or 'no answer'}"
+            reason = f"no token could be had for {self._scope}: {one_line(str(error), 200) or 'no answer'}"
             log.warning("%s", reason)
-            token = self._tokens.get(scope)
-            if token is None or token.expires_at <= time.time():
-                raise Fault(Kind.NO_TOKEN, reason) from None
-            text, expires_at = token.text, int(token.expires_at)
+            if self._token is None or self._token.expires_at <= time.time():
+                raise unsent(Cause.NO_TOKEN, reason) from None
+            text, expires_at = self._token.text, int(self._token.expires_at)
         early = min(RENEW_EARLY_SECONDS, (expires_at - time.time()) / 2)
-        self._tokens[scope] = _Token(text, expires_at - early, expires_at)
+        self._token = _Token(text, expires_at - early, expires_at)
         return text
+
+
+class Tokens:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._by_scope: dict[str, ScopeToken] = {}
+
+    def of(self, entry: Entry) -> ScopeToken | None:
+        if not entry.auth_enabled:
+            return None
+        scope = entry.scope or self._settings.default_scope
+        if not scope:
+            raise unsent(Cause.NO_SCOPE, "it is misconfigured: AuthEnabled needs a Scope, or MCP_DEFAULT_SCOPE")
+        scope = scope if scope.endswith("/.default") else f"{scope.rstrip('/')}/.default"
+        if scope not in self._by_scope:
+            self._by_scope[scope] = ScopeToken(self._settings, scope)
+        return self._by_scope[scope]

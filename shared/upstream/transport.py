@@ -9,7 +9,7 @@ from yarl import URL
 
 from .. import __version__
 from .addresses import AddressRules
-from .faults import Fault, Kind
+from .outcomes import Cause, Failed, Fault, Ran, in_doubt, unsent
 
 CONNECT_SECONDS = 10
 KEEP_ALIVE_SECONDS = 60
@@ -24,9 +24,11 @@ _HEADERS = {
 
 
 class Transport:
-    def __init__(self, url: URL, rules: AddressRules) -> None:
+    def __init__(self, url: URL, rules: AddressRules, secrets: list[str]) -> None:
         rules.check(url)
         self.url = url
+        self.secrets = secrets
+        """The parts of the address that may be keys."""
         self._rules = rules
         self._clients: dict[bool, aiohttp.ClientSession] = {}
 
@@ -44,19 +46,18 @@ class Transport:
                 aiohttp.InvalidURL,
                 UnicodeError,
             ) as error:
-                raise Fault(
-                    Kind.UNREACHABLE, f"cannot connect to {url.host_port_subcomponent}: {_cause(error)}"
-                ) from None
+                cause = Cause.TLS if isinstance(error, aiohttp.ClientSSLError) else Cause.UNREACHABLE
+                raise unsent(cause, f"cannot connect to {url.host_port_subcomponent}: {_reason(error)}") from None
             except aiohttp.ClientResponseError:
-                raise Fault(Kind.UNREADABLE, "the server's answer is not valid HTTP", may_have_run=True) from None
+                raise in_doubt(Cause.UNREADABLE, "the server's answer is not valid HTTP") from None
             except aiohttp.ClientError:
-                raise Fault(Kind.CUT, "the connection was lost before an answer", may_have_run=True) from None
+                raise in_doubt(Cause.CUT, "the connection was lost before an answer") from None
             if response.status not in (307, 308):
                 return response
             response.release()
             url = redirect_target(url, response.headers.get("Location", ""))
             self._rules.check(url)
-        raise Fault(Kind.REFUSED, f"the server redirected more than {MAX_REDIRECTS} times")
+        raise _redirected(f"more than {MAX_REDIRECTS} times")
 
     async def close(self) -> None:
         await asyncio.gather(*(client.close() for client in self._clients.values()))
@@ -79,16 +80,20 @@ def redirect_target(url: URL, location: str) -> URL:
     try:
         target = url.join(URL(location)).with_user(None)
     except ValueError:
-        raise Fault(Kind.REFUSED, "the server redirected to something that is not an address") from None
+        raise _redirected("to something that is not an address") from None
     if target.raw_host == url.raw_host:
         if (url.scheme, target.scheme) == ("https", "http"):  # A server behind a TLS proxy knows only its own scheme.
             return url.origin().join(target.relative())
         if target.origin() == url.origin() or (target.scheme == "https" and target.is_default_port()):
             return target
-    raise Fault(Kind.REFUSED, f"the server redirected to another host or port, {target.host_port_subcomponent}")
+    raise _redirected(f"to another host or port, {target.host_port_subcomponent}")
 
 
-def _cause(error: Exception) -> str:
+def _redirected(how: str) -> Fault:
+    return Fault(Failed(Cause.REDIRECTED, f"the server redirected {how}", Ran.REFUSED))
+
+
+def _reason(error: Exception) -> str:
     """In a few words. aiohttp's own text can hold the URL, whose query can hold a key."""
     match error:
         case aiohttp.ClientConnectorDNSError() | aiohttp.InvalidURL() | UnicodeError():

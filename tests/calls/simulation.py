@@ -1,36 +1,53 @@
-"""The real call logic in a world where nothing happens until a test says so.
+"""The real gateway, down to its reading of HTTP answers, in a world where nothing happens until a test says so.
 
-Every store operation and every step of a request to the server waits for its fate. Time is virtual.
+Every store operation and every step of a request to the server waits for its fate. Time is virtual. Each request,
+activity and timer is an actor with a gateway of its own, as if no two ever met on one instance.
 """
 
 import asyncio
 import contextvars
 import itertools
 import json
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass
 from types import SimpleNamespace
 
-from shared.calls import Calls, Ledger, Runner
 from shared.catalog.listing import Listing
 from shared.catalog.tools import build_server
 from shared.errors import Problem
+from shared.gateway import Gateway
 from shared.registry import Entry
 from shared.settings import load_settings
-from shared.store import ANY, Conflict, Item, Listed, Sealer, StoreError, WriteInDoubt
-from shared.upstream import Fault, Kind, Sender
-from shared.upstream.breaker import Breaker
-from shared.upstream.pool import Upstream
+from shared.store import ANY, Conflict, Item, Listed, StoreError, WriteInDoubt
+from shared.upstream.connection import Connection
+from shared.upstream.outcomes import Cause, in_doubt, unsent
 
 from ..support.scripted import tool
 
-SETTINGS = load_settings({"GATEWAY_LOCAL": "1", "GATEWAY_AUTH": "none", "MCP_MAX_ATTEMPTS": "3"})
-ENTRY = Entry(Name="S", Url="https://example.com", roles="*", Tools={"create_held": {"Approval": "user"}})
+RETENTION_SECONDS = 3600
+FUNCTION_TIMEOUT_SECONDS = 2100
+SETTINGS = load_settings(
+    {
+        "GATEWAY_LOCAL": "1",
+        "GATEWAY_AUTH": "none",
+        "GATEWAY_SECRET_KEY": "key",
+        "GATEWAY_RETENTION_HOURS": "1",
+        "GATEWAY_APPROVAL_MINUTES": "150",
+        "MCP_MAX_ATTEMPTS": "3",
+    }
+)
+ENTRY = Entry(Name="S", Url="http://127.0.0.1/mcp", roles="*", Tools={"create_held": {"Approval": "user"}})
 NAMES = ["create", "create_held", "get"]
 TOOLS = build_server(
     ENTRY, Listing([tool(name) for name in NAMES]), {("s", name): name for name in NAMES}, SETTINGS, None
 ).tools
 FATES = ["ok", "refused", "lost before", "lost after", "delayed"]
+
+REFUSALS = ["401", "429", "a plain 400", "the session is lost"]
+"""The server does not run the tool, and its answer proves that."""
+ERRORS = [(status, code) for status in (200, 400, 404, 422, 500) for code in (-32000, -32021, -32601, -32602, -32603)]
+NOT_PROOF = [*ERRORS, "408", "a cut", "a cut 400", "-32020 on a stream", "a question", "only its state"]
+"""The server runs the tool, and then answers so. The errors bear the request's id, and speak of a session."""
 
 _actor = contextvars.ContextVar("actor")
 
@@ -51,33 +68,36 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
 @dataclass(eq=False)
 class Actor:
+    started_at: float
+    call_id: str = None
+    """The call that it is an activity for."""
     task: asyncio.Task = None
     is_dead: bool = False
 
 
 class World:
+    """It is also the store, and the durable engine."""
+
     def __init__(self):
         self.loop = VirtualLoop()
-        self.items, self.jobs, self.waiting, self.actors, self.delayed = {}, [], [], [], []
-        self.runs, self.accepted, self.finals, self.violations = Counter(), set(), {}, []
+        self.server = Server(self)
+        self.items, self.listed, self.finals = {}, {}, {}
+        self.jobs, self.waiting, self.actors, self.delayed, self.violations = [], [], [], [], []
+        self.on_create = self.on_remove = lambda key, value: None
         self._etags = itertools.count()
-        catalog = SimpleNamespace(find=self._find, find_again=self._find_again, sender=self._sender)
-        connection = SimpleNamespace(call_tool=self._call_tool, renew=lambda fault: None)
-        upstreams = SimpleNamespace(of=lambda entry: Upstream(connection, asyncio.Semaphore(1), Breaker()))
-        self.ledger = Ledger(self, self, SETTINGS.lease_seconds, self.loop.time)
-        self.calls = Calls(SETTINGS, catalog, upstreams, self.ledger, Sealer(["key"]))
-        self.runner = Runner(self.ledger, catalog, upstreams, Sealer(["key"]))
 
     # What a test does.
 
-    def spawn(self, coroutine):
+    def spawn(self, work, call_id=None):
+        """`work` takes a gateway."""
+
         async def act():
             try:
-                await coroutine
+                await work(self._gateway())
             except (Problem, StoreError):
                 return
 
-        actor, context = Actor(), contextvars.copy_context()
+        actor, context = Actor(self.loop.now, call_id), contextvars.copy_context()
         context.run(_actor.set, actor)
         actor.task = self.loop.create_task(act(), context=context)
         self.actors.append(actor)
@@ -85,15 +105,15 @@ class World:
         return actor
 
     def deliver(self, job):
-        async def activity():
+        async def activity(gateway):
             try:
-                again = await self.runner.advance(*job) is not None
+                again = await gateway.runner.advance(*job) is not None
             except StoreError:
                 again = True
             if again:
                 self.jobs.append(job)
 
-        return self.spawn(activity())
+        return self.spawn(activity, job[0])
 
     def blocked(self, actor=None):
         self.waiting = [(who, gate) for who, gate in self.waiting if not gate.done() and not who.is_dead]
@@ -104,11 +124,17 @@ class World:
         self.loop.run_until_idle()
 
     def pass_time(self, seconds):
+        """The host ends a function that has run too long, and no write is on its way for longer than that."""
         self.loop.now += seconds
+        for actor in self.actors:
+            actor.is_dead |= self.loop.now - actor.started_at > FUNCTION_TIMEOUT_SECONDS
+        if seconds > FUNCTION_TIMEOUT_SECONDS:
+            self.delayed.clear()
         self.loop.run_until_idle()
 
-    def records(self):
-        return {key[6:]: json.loads(item.data)["value"] for key, item in self.items.items() if key.startswith("calls/")}
+    def documents(self, folder):
+        found = ((key, item) for key, item in self.items.items() if key.startswith(folder))
+        return {key.removeprefix(folder): json.loads(item.data)["value"] for key, item in found}
 
     def end(self):
         while tasks := asyncio.all_tasks(self.loop):
@@ -117,36 +143,48 @@ class World:
             self.loop.run_until_idle()
         self.loop.close()
 
-    async def _fate(self):
+    async def fate(self):
         gate = self.loop.create_future()
         self.waiting.append((_actor.get(), gate))
         return await gate
 
+    def _gateway(self):
+        async def find(caller, name, server):
+            return TOOLS[name]
+
+        async def find_again(caller, server, name):
+            return TOOLS[name]
+
+        gateway = Gateway(SETTINGS, self, self, clock=self.loop.time)
+        gateway.catalog.find, gateway.catalog.find_again = find, find_again
+        gateway.upstreams._connect = lambda entry: Connection(self.server)
+        gateway.upstreams._tidying = self.loop.create_future()
+        return gateway
+
     # The store.
 
     async def get(self, key, known=None):
-        if await self._fate() != "ok":
+        if await self.fate() != "ok":
             raise StoreError
         item = self.items.get(key)
         return Item(known, None) if item and item.etag == known else item
 
     async def put(self, key, data, expect, labels=None):
-        fate = await self._fate()
+        fate, write = await self.fate(), (key, data, expect, labels or {})
         if fate == "refused":
             raise StoreError
         if fate == "delayed":  # It is still on its way, and may land after the writer has read back.
-            self.delayed.append((key, data, expect))
-        committed = fate in ("ok", "lost after") and self.commit(key, data, expect)
+            self.delayed.append(write)
+        committed = fate in ("ok", "lost after") and self.commit(*write)
         if fate != "ok":
             raise WriteInDoubt
         if not committed:
             raise Conflict
         return self.items[key].etag
 
-    def commit(self, key, data, expect):
+    def commit(self, key, data, expect, labels):
         if expect not in (ANY, self.items[key].etag if key in self.items else None):
             return False
-        self.items[key] = Item(str(next(self._etags)), data)
         if key.startswith("calls/"):
             record = json.loads(data)["value"]
             state = [record.get(name) for name in ("status", "result", "error", "finished_at")]
@@ -154,49 +192,120 @@ class World:
                 self.violations.append(f"a final state changed: {self.finals[key]} to {state}")
             if "finished_at" in record:
                 self.finals[key] = state
+            if key not in self.items:
+                self.on_create(key, record)
+        self.items[key] = Item(etag := str(next(self._etags)), data)
+        self.listed[key] = Listed(key, etag, self.loop.now, labels)
         return True
 
     async def delete(self, key, expect=ANY):
-        if await self._fate() != "ok":
+        if await self.fate() != "ok":
             raise StoreError
         if key in self.items and expect not in (ANY, self.items[key].etag):
             raise Conflict
-        self.items.pop(key, None)
+        if key in self.items and key.startswith(("calls/", "turns/")):
+            self.on_remove(key, json.loads(self.items[key].data)["value"])
+        for each in (self.items, self.listed, self.finals):
+            each.pop(key, None)
 
     async def scan(self, folder):
-        for key, item in list(self.items.items()):
+        for key, listed in list(self.listed.items()):
             if key.startswith(folder):
-                yield Listed(key, item.etag, self.loop.now, {})
+                yield listed
 
     # The durable engine.
 
     async def start(self, call_id, run):
-        if await self._fate() == "ok":
+        if await self.fate() == "ok":
             self.jobs.append((call_id, run))
 
-    # The catalog, and the server.
+    async def purge(self, before):
+        """It keeps no history."""
 
-    async def _find(self, caller, name, server):
-        return TOOLS[name]
 
-    async def _find_again(self, caller, server, name):
-        return TOOLS[name]
+class Server:
+    """A server with sessions, in the place of the transport."""
 
-    async def _sender(self, entry, caller, extra):
-        return Sender()
+    secrets = ()
 
-    async def _call_tool(self, sender, name, schema, arguments, hooks, *, fresh):
-        if await self._fate() != "ok":
-            raise Fault(Kind.UNREACHABLE, "", sent=False)
-        await hooks.before_send()
-        fate = await self._fate()  # The worker may stall for any time between its claim and the wire.
-        if fate in ("refused", "delayed"):
-            raise Fault(Kind.RATE_LIMITED if fate == "refused" else Kind.SESSION_LOST, "")
-        if fate != "lost before":
-            self.runs[arguments["id"]] += 1
-            approval = self.records().get(arguments["id"], {}).get("approval", {})
-            if name == "create_held" and approval.get("decision") != "approved":
-                self.violations.append("a call ran unapproved")
-        if fate != "ok" or await self._fate() != "ok":
-            raise Fault(Kind.CUT, "", may_have_run=True)
-        return {"content": []}
+    def __init__(self, world):
+        self.script = deque()
+        """What it does with each coming `tools/call`; after those, it runs the tool and answers."""
+        self.runs = Counter()
+        """By call and by round. An inline read has no call yet."""
+        self._world, self._sessions, self._ids = world, set(), itertools.count()
+
+    def ran(self, call_id):
+        return any(call == call_id for call, _ in self.runs)
+
+    async def send(self, method, headers, body=None, *, fresh=False):
+        message = json.loads(body)
+        if message["method"] == "initialize":
+            if await self._world.fate() != "ok":
+                raise unsent(Cause.UNREACHABLE, "")
+            self._sessions.add(session := str(next(self._ids)))
+            return Response(200, message, {"result": {"protocolVersion": "2025-11-25"}}, {"Mcp-Session-Id": session})
+        if message["method"] == "tools/call":
+            await self._world.fate()  # The worker may stall for any time between its claim and the wire.
+            answer = self.script.popleft() if self.script else "a result"
+            if answer == "the session is lost":
+                self._sessions.clear()
+        if headers.get("Mcp-Session-Id") not in self._sessions:
+            return Response(404, message, {"error": {"code": -32600, "message": "Session not found"}})
+        if message["method"] != "tools/call":
+            return Response(200 if "id" in message else 202, message, {"result": {}})
+        if answer in REFUSALS:
+            return Response(int(answer[-3:]), {}, {})
+        self._run(message["params"])
+        await self._world.fate()
+        return self._answer(answer, message)
+
+    def _run(self, params):
+        call_id = _actor.get().call_id
+        self.runs[call_id, params.get("requestState")] += 1
+        approval = self._world.documents("calls/").get(call_id, {}).get("approval", {})
+        if params["name"] == "create_held" and approval.get("decision") != "approved":
+            self._world.violations.append("a call ran unapproved")
+        if params["name"] != "get" and (call_id is None or "inputResponses" in params):
+            self._world.violations.append("a write ran inline, or with an answer that no person gave")
+
+    def _answer(self, answer, message):
+        another_round = {"resultType": "input_required", "requestState": str(next(self._ids))}
+        match answer:
+            case (status, code):
+                return Response(status, message, {"error": {"code": code, "message": "Saved; no session invite went"}})
+            case "408":
+                return Response(408, {}, {})
+            case "a cut":
+                raise in_doubt(Cause.CUT, "")
+            case "a cut 400":
+                return Response(400, message, {"error": {"code": -32603}}, frame=lambda text: text[:-5])
+            case "-32020 on a stream":
+                stream = {"Content-Type": "text/event-stream"}
+                return Response(200, message, {"error": {"code": -32020}}, stream, lambda text: f"data: {text}\n\n")
+            case "a question":
+                asked = {"inputRequests": {"q": {"method": "elicitation/create"}}}
+                return Response(200, message, {"result": another_round | asked})
+            case "only its state":
+                return Response(200, message, {"result": another_round})
+        return Response(200, message, {"result": {"content": []}})
+
+
+class Response:
+    def __init__(self, status, request, answer, headers=None, frame=str):
+        chunks = iter([frame(json.dumps({"jsonrpc": "2.0", "id": request.get("id"), **answer})).encode()])
+
+        async def readany():
+            return next(chunks, b"")
+
+        self.status, self.headers = status, headers or {}
+        self.content = SimpleNamespace(readany=readany, is_eof=lambda: True)
+
+    def release(self):
+        """It holds no connection."""
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *error):
+        self.release()

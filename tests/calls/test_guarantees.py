@@ -1,39 +1,83 @@
-"""The guarantees, under any order of deliveries, crashes, stalls, decisions and store faults."""
+"""The guarantees, under any order of requests, deliveries, crashes, stalls, decisions, store faults and retention."""
 
+import json
+from dataclasses import dataclass
+
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from shared.api.calls import CallRequest
+from shared.api.calls import CallRequest, TurnRequest
 from shared.auth import Caller
-from shared.calls import approvals
-from shared.calls.keys import keyed_id
+from shared.calls import Origin, approvals
+from shared.calls.twins import DOUBT_SECONDS
+from shared.errors import Problem
 
-from .simulation import FATES, NAMES, World
+from .simulation import FATES, NAMES, NOT_PROOF, REFUSALS, RETENTION_SECONDS, World
 
-CALLER = Caller(email="seller@example.com")
+OWNER = Caller(email="seller@example.com")
 CHOICE = st.integers(0, 7)
-STEPS = st.lists(st.sampled_from(["ok"] * 8 + FATES), max_size=7)
+EDGES = st.sampled_from(["rest", "mcp", "mcp", "turn", "turn with a key", "turn with a key"])
+ANSWERS = st.lists(st.sampled_from(NOT_PROOF) | st.sampled_from([*REFUSALS, "only its state", "a result"]), max_size=5)
+STEPS = st.builds(
+    lambda fates, goes_on: fates + ["ok"] * 30 * goes_on,
+    st.lists(st.sampled_from(["ok"] * 8 + FATES), max_size=9),
+    st.booleans(),
+)
 """What becomes of an actor's next steps. After these it stalls, until it is resumed."""
+
+
+@dataclass
+class Sent:
+    edge: str
+    in_doubt: list
+    """The records that were in doubt when the request came."""
+    was_refused: bool = False
 
 
 class Guarantees(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.world, self.tool, self.id = World(), None, keyed_id("call", CALLER, "key")
+        self.world, self.requests, self.told = World(), {}, []
+        self.world.on_create, self.world.on_remove = self.check_new_call, self.check_removal
 
-    @initialize(tool=st.sampled_from(NAMES), steps=STEPS)
-    def first_request(self, tool, steps):
-        self.tool = tool
-        self.resend(["ok", "ok", *steps])
+    @property
+    def records(self):
+        return self.world.documents("calls/")
 
-    @rule(steps=STEPS)
-    def resend(self, steps):
-        async def submit():
-            request = CallRequest(tool=self.tool, arguments={"id": self.id}, wait_seconds=0)
-            self.world.accepted.add((await self.world.calls.submit(CALLER, request, "key")).id)
+    @initialize(
+        tools=st.lists(st.sampled_from(NAMES), min_size=1, max_size=2), answers=ANSWERS, edge=EDGES, steps=STEPS
+    )
+    def first_request(self, tools, answers, edge, steps):
+        self.tools = tools
+        self.world.server.script += answers
+        self.send(edge, 25, ["ok", "ok", *steps])
 
-        self.drive(self.world.spawn(submit()), steps)
+    @rule(edge=EDGES, wait=st.sampled_from([0, 25]), steps=STEPS)
+    def send(self, edge, wait, steps):
+        """Every request is for the same calls: the first tool's; in a turn, each tool's, and the first twice."""
+        caller = Caller(email=OWNER.email, request_id=str(len(self.requests)))
+        in_doubt = [each for each in self.records.values() if each.get("error", {}).get("may_have_run")]
+        sent = self.requests[caller.request_id] = Sent(edge, in_doubt)
+        written = [
+            {"id": f"c{n}", "function": {"name": name, "arguments": json.dumps({"n": n})}}
+            for n, name in enumerate(self.tools)
+        ]
+
+        async def submit(gateway):
+            try:
+                if edge.startswith("turn"):
+                    request = TurnRequest(format="openai", tool_calls=[*written, written[0]], wait_seconds=wait)
+                    self.told += (await gateway.turns.submit(caller, request, "key" if "key" in edge else None)).calls
+                else:
+                    request = CallRequest(tool=self.tools[0], arguments={"n": 0}, wait_seconds=wait)
+                    origin = Origin(edge, "key" if edge == "rest" else None)
+                    self.told.append(await gateway.calls.submit(caller, request, origin))
+            except Problem as problem:
+                sent.was_refused = problem.code != "acceptance_unknown"
+
+        self.drive(self.world.spawn(submit), steps)
 
     @precondition(lambda self: self.world.jobs)
     @rule(choice=CHOICE, copies=st.lists(STEPS, max_size=3))
@@ -49,24 +93,52 @@ class Guarantees(RuleBasedStateMachine):
         self.drive(actor, steps)
         actor.is_dead = then_crash
 
-    @rule(seconds=st.sampled_from([1, 1, 16, 16, 16, 4000]), steps=STEPS)
+    @rule(seconds=st.sampled_from([1, 1, 16, 16, 16, 1000]), steps=STEPS)
     def wait_and_sweep(self, seconds, steps):
         self.world.pass_time(seconds)
-        self.drive(self.world.spawn(self.world.ledger.sweep()), steps)
+        self.drive(self.world.spawn(lambda gateway: gateway.sweep(after_outage=False)), steps)
 
     @rule(steps=STEPS)
-    def cancel(self, steps):
-        self.drive(self.world.spawn(self.world.calls.cancel(CALLER, self.id)), steps)
+    def wait_and_remove_old_records(self, steps):
+        self.world.pass_time(RETENTION_SECONDS + 1)
+        self.drive(self.world.spawn(lambda gateway: gateway.remove_old_records()), steps)
 
-    @precondition(lambda self: self.tool == "create_held")
-    @rule(approved=st.sampled_from([True, True, False]), steps=STEPS)
-    def decide(self, approved, steps):
-        async def decide():
-            await approvals.decide(
-                self.world.ledger, CALLER, await self.world.calls.find(CALLER, self.id), approved, None
-            )
+    @rule(seconds=st.sampled_from([1, 16]))
+    def run_without_faults(self, seconds):
+        world = self.world
+        world.pass_time(seconds)
+        world.spawn(lambda gateway: gateway.sweep(after_outage=False))
+        for _ in range(2):
+            jobs, world.jobs = world.jobs, []
+            for job in jobs:
+                world.deliver(job)
+            while blocked := world.blocked():
+                world.release(blocked[0][1], "ok")
 
-        self.drive(self.world.spawn(decide()), steps)
+    @precondition(lambda self: self.records)
+    @rule(choice=CHOICE, action=st.sampled_from(["approve", "approve", "deny", "cancel"]), steps=STEPS)
+    def decide(self, choice, action, steps):
+        call_id = list(self.records)[choice % len(self.records)]
+
+        async def decide(gateway):
+            if action == "cancel":
+                self.told.append(await gateway.calls.cancel(OWNER, call_id))
+            else:
+                stored = await gateway.calls.find(OWNER, call_id)
+                await approvals.decide(gateway.ledger, OWNER, stored, action == "approve", None)
+
+        self.drive(self.world.spawn(decide), steps)
+
+    @precondition(lambda self: self.world.documents("turns/"))
+    @rule(cancel=st.booleans(), steps=STEPS)
+    def read_or_cancel_a_turn(self, cancel, steps):
+        turn_id = list(self.world.documents("turns/"))[-1]
+
+        async def ask(gateway):
+            turns = gateway.turns
+            self.told += (await (turns.cancel(OWNER, turn_id) if cancel else turns.get(OWNER, turn_id, 0, None))).calls
+
+        self.drive(self.world.spawn(ask), steps)
 
     @precondition(lambda self: self.world.delayed)
     @rule()
@@ -78,36 +150,66 @@ class Guarantees(RuleBasedStateMachine):
             for _, gate in self.world.blocked(actor)[:1]:
                 self.world.release(gate, fate)
 
-    def run_without_faults(self, seconds):
-        world = self.world
-        world.pass_time(seconds)
-        world.spawn(world.ledger.sweep())
-        for _ in range(2):
-            jobs, world.jobs = world.jobs, []
-            for job in jobs:
-                world.deliver(job)
-            while blocked := world.blocked():
-                world.release(blocked[0][1], "ok")
+    def check_new_call(self, key, record):
+        def is_twin(other):
+            return (other["tool"], other["arguments"]) == (record["tool"], record["arguments"])
+
+        def edge_of(other):
+            return self.requests[other["caller"]["request_id"]].edge
+
+        sent = self.requests[record["caller"]["request_id"]]
+        if record["effect"] == "read" or "finished_at" in record or sent.edge == "rest":
+            return
+        twins = [other for other in self.records.values() if is_twin(other)]
+        if any(other["caller"] == record["caller"] for other in twins):
+            self.world.violations.append("one request made the same call twice")
+        if sent.edge == "mcp" and any(edge_of(other) == "mcp" and "finished_at" not in other for other in twins):
+            self.world.violations.append("a twin did not join the open call")
+        for other in filter(is_twin, sent.in_doubt):
+            if edge_of(other) != "rest" and self.world.loop.now - other["finished_at"] < DOUBT_SECONDS:
+                self.world.violations.append("the twin of a call in doubt was accepted")
+
+    def check_removal(self, key, value):
+        """Once a call has rightly been removed, its key is free, and it may run again."""
+        folder, name = key.split("/")
+        ids = [slot["call_id"] for slot in value["slots"]] if folder == "turns" else [name]
+        expiry = self.world.loop.now - RETENTION_SECONDS
+        if any(self.records[each].get("finished_at", expiry) >= expiry for each in ids if each in self.records):
+            self.world.violations.append(f"{key} was removed too soon")
+        if folder == "calls":
+            if any(
+                slot["call_id"] == name for turn in self.world.documents("turns/").values() for slot in turn["slots"]
+            ):
+                self.world.violations.append("a call was removed before its turn")
+            self.told = [call for call in self.told if call.id != name]
+            for run in [run for run in self.world.server.runs if run[0] == name]:
+                del self.world.server.runs[run]
 
     @invariant()
-    def nothing_runs_that_should_not_and_no_final_state_changes(self):
-        runs, record = self.world.runs[self.id], self.world.records().get(self.id, {})
+    def no_write_runs_twice_and_none_that_ran_is_said_not_to_have(self):
+        server, records = self.world.server, self.records
         assert self.world.violations == []
-        assert runs <= (4 if self.tool == "get" else 1)
-        assert runs == 0 or record.get("error", {}).get("may_have_run", True)
-        assert runs > 0 or "result" not in record
+        for (call_id, _), count in server.runs.items():
+            assert count == 1 or call_id is None or records[call_id]["effect"] == "read"
+        for call_id, record in records.items():
+            assert not server.ran(call_id) or record.get("error", {}).get("may_have_run", True)
+            assert server.ran(call_id) or "result" not in record or record["effect"] == "read"
+            assert not self.requests[record["caller"]["request_id"]].was_refused
+        for call in self.told:
+            assert not (call.error and not call.error.may_have_run and server.ran(call.id))
 
     def teardown(self):
         """With the faults over, the sweep and the orchestrator alone must bring every accepted call to its end."""
         world = self.world
         try:
-            for _ in range(6):
-                self.run_without_faults(16)
-            assert all(record["status"] != "running" for record in world.records().values())
-            self.run_without_faults(4000)
-            assert all("finished_at" in record for record in world.records().values())
-            assert world.accepted <= world.records().keys()
-            self.nothing_runs_that_should_not_and_no_final_state_changes()
+            for _ in range(12):
+                if world.blocked() or world.delayed or any(key.startswith("open/") for key in world.items):
+                    self.run_without_faults(16)
+            assert all(record["status"] != "running" for record in self.records.values())
+            self.run_without_faults(10_000)
+            assert all("finished_at" in record for record in self.records.values())
+            assert {call.id for call in self.told if call.durable} <= self.records.keys()
+            self.no_write_runs_twice_and_none_that_ran_is_said_not_to_have()
             for actor in world.actors:
                 assert not actor.task.done() or actor.task.exception() is None
         finally:
@@ -116,10 +218,27 @@ class Guarantees(RuleBasedStateMachine):
 
 TestGuarantees = Guarantees.TestCase
 TestGuarantees.settings = settings(
-    max_examples=400,
+    max_examples=600,
     stateful_step_count=20,
     derandomize=True,
     database=None,
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+
+
+@pytest.mark.parametrize("answer", [*NOT_PROOF, *REFUSALS], ids=str)
+@pytest.mark.parametrize("edge", ["rest", "mcp", "turn with a key"])
+def test_every_answer_with_a_second_delivery_stalled_at_each_step_and_a_resend(answer, edge):
+    """Chance alone reaches too few of these."""
+    smooth = ["ok"] * 30
+    for stalled_after in range(5):
+        machine = Guarantees()
+        machine.first_request(["create"], [answer], edge, smooth)
+        (job,) = machine.world.jobs
+        machine.drive(machine.world.deliver(job), smooth[:stalled_after])
+        machine.deliver_any_number_of_times(0, [smooth])
+        machine.run_without_faults(1)
+        machine.send(edge, 0, smooth)
+        machine.teardown()
+        assert machine.world.server.runs or answer == "a plain 400"

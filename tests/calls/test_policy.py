@@ -6,9 +6,10 @@ from email.utils import formatdate
 
 import pytest
 
-from shared.calls import orchestration, service
-from shared.calls.policy import Fail, Resend, Retry, decide
-from shared.upstream import Fault, Kind, faults
+from shared.auth import Caller
+from shared.calls import lanes, orchestration, policy
+from shared.calls.record import Record
+from shared.upstream import Cause, Failed, Ran, exchange
 
 from ..support import scripted as do
 from ..support.harness import SELLER, eventually
@@ -87,13 +88,15 @@ async def test_attempts_run_out(launch, server, env, entry, attempts):
     assert len(server.requests()) == attempts
 
 
-@pytest.mark.parametrize(
-    "lost", [do.status(404), do.rpc_error(-32000, "Bad Request: No valid session ID provided", 400)], ids=["404", "400"]
-)
-async def test_a_lost_session_is_made_again_inside_the_attempt(scripted, launch, lost):
+async def lose_sessions(seen):
+    seen.server.sessions.clear()
+    return await do.status(404)(seen)
+
+
+async def test_a_lost_session_is_made_again_inside_the_attempt(scripted, launch):
     server = await scripted(legacy=True)
     gateway = await launch(server.entry())
-    server.script.append(lost)
+    server.script.append(lose_sessions)
     assert outcome(await gateway.call(WRITE)) == ("completed", None, None, 1)
     first, second = (seen.headers["Mcp-Session-Id"] for seen in server.requests())
     assert first != second
@@ -103,7 +106,7 @@ async def test_a_lost_session_is_made_again_inside_the_attempt(scripted, launch,
 async def test_a_session_that_is_always_lost_is_resent_once_an_attempt(scripted, launch):
     server = await scripted(legacy=True)
     gateway = await launch(server.entry())
-    server.script += [do.status(404)] * 9
+    server.script += [lose_sessions] * 9
     assert outcome(await gateway.call(WRITE)) == ("failed", "upstream_error", False, 2)
     assert len(server.requests()) == 4
 
@@ -177,7 +180,7 @@ async def test_a_5xx_after_a_long_silence_is_a_timeout(gateway, server, monkeypa
         await asyncio.sleep(0.2)
         return await do.status(502, ran=True)(seen)
 
-    monkeypatch.setattr(faults, "GATEWAY_SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(exchange, "FRONT_END_TIMEOUT_SECONDS", 0.1)
     server.script.append(late)
     assert outcome(await gateway.call(READ)) == ("failed", "timeout", True, 1)
 
@@ -197,7 +200,7 @@ async def test_a_5xx_after_a_long_silence_is_a_timeout(gateway, server, monkeypa
         (do.status(404, "Gone."), "upstream_error", False, "Gone."),
         (do.status(403, "Not yours."), "upstream_unauthorized", False, "Not yours."),
         (do.rpc_error(-32602, "Bad name."), "upstream_error", True, "Bad name."),
-        (do.rpc_error(-32602, "Bad name.", 400), "upstream_error", False, "Bad name."),
+        (do.rpc_error(-32602, "Bad name.", 400), "upstream_error", True, "Bad name."),
         (do.rpc_error(-32603, "It broke."), "upstream_error", True, "It broke."),
     ],
 )
@@ -247,7 +250,7 @@ async def test_a_400_that_only_happens_to_speak_of_a_session_is_not_resent(gatew
 
 
 async def test_a_read_that_outlasts_the_wait_goes_durable_until_it_is_quick_again(gateway, server, monkeypatch):
-    monkeypatch.setattr(service, "MIN_INLINE_WAIT_SECONDS", 1)
+    monkeypatch.setattr(lanes, "MIN_INLINE_WAIT_SECONDS", 1)
     gate = asyncio.Event()
     server.script += [do.run_and_hang, do.after(gate)]
     response = await gateway.post_call(READ, wait_seconds=1)
@@ -272,20 +275,26 @@ async def test_each_attempt_is_logged_without_values(gateway, server, audit, cap
     assert "secret-value" not in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("fault", "step"),
-    [
-        (Fault(Kind.SESSION_LOST, ""), Resend(0.1)),
-        (Fault(Kind.RATE_LIMITED, "", retry_after=30), Retry(30)),
-        (Fault(Kind.CUT, "", may_have_run=True, silence=219), Retry(0.5)),
-        (Fault(Kind.CUT, "", may_have_run=True, silence=220), Fail("timeout")),
-    ],
+A_WRITE = Record(
+    id="",
+    caller=Caller(email=""),
+    server="",
+    tool="",
+    own_name="",
+    effect="write",
+    repeatable=False,
+    max_attempts=10,
+    arguments={},
+    created_at=0,
 )
-def test_the_numbers_that_are_too_slow_to_wait_for(fault, step):
-    assert decide(fault, repeatable=True, attempts_left=1, attempt=1, may_resend=True) == step
 
 
-@pytest.mark.parametrize("kind", Kind)
-def test_no_fault_after_which_a_write_may_have_run_leads_to_another_send(kind):
-    fault = Fault(kind, "", may_have_run=True)
-    assert isinstance(decide(fault, repeatable=False, attempts_left=9, attempt=1, may_resend=True), Fail)
+def test_the_longest_retry_after_is_still_honoured():
+    assert policy.decide(A_WRITE, Failed(Cause.RATE_LIMITED, "", Ran.REFUSED, retry_after=30)) == policy.Retry(30)
+
+
+@pytest.mark.parametrize("cause", Cause)
+def test_no_failure_after_which_a_write_may_have_run_leads_to_another_send(cause):
+    failed = Failed(cause, "", Ran.MAYBE)
+    assert not policy.may_resend(A_WRITE, failed)
+    assert isinstance(policy.decide(A_WRITE, failed), policy.Fail)

@@ -151,7 +151,7 @@ async def test_a_write_is_resent_once_when_a_ping_shows_that_its_session_is_lost
     assert call["attempts"] == 1
     assert len(server.requests()) == 2
     assert len(server.runs) == 1
-    assert [ping.headers["Mcp-Session-Id"] for ping in server.requests("ping")] == [lost]
+    assert server.requests("ping")[0].headers["Mcp-Session-Id"] == lost
 
 
 @each("ping", PINGS_THAT_SHOW_NOTHING)
@@ -162,3 +162,23 @@ async def test_a_ping_that_fails_in_another_way_does_not_show_a_lost_session(scr
     call = await gateway.call(WRITE)
     assert len(server.runs) == 1
     assert call["error"]["may_have_run"] is True
+
+
+async def test_a_server_that_refuses_every_ping_has_not_lost_its_session(scripted, launch):
+    server = await scripted(legacy=True)
+    gateway = await launch(server.entry())
+    server.on |= {"tools/call": do.run_and_error(-32000, status=400), "ping": do.rpc_error(-32000, status=400)}
+    assert (await gateway.call(WRITE))["error"]["may_have_run"] is True
+    assert len(server.runs) == 1
+
+
+async def test_a_handlers_error_is_not_resent_even_if_the_session_is_lost_just_after(scripted, launch):
+    async def fail_and_restart(seen):
+        server.sessions.clear()
+        return await do.run_and_error(-32603, status=400)(seen)
+
+    server = await scripted(legacy=True)
+    gateway = await launch(server.entry())
+    server.script.append(fail_and_restart)
+    assert (await gateway.call(WRITE))["error"]["may_have_run"] is True
+    assert len(server.runs) == 1

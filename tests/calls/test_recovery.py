@@ -103,7 +103,7 @@ async def test_a_call_that_was_never_sent_expires(launch, server, monkeypatch):
     assert (error["code"], error["may_have_run"]) == ("expired", False)
 
 
-async def test_the_beat_keeps_a_claim_past_its_lease(launch, server):
+async def test_the_heartbeat_keeps_a_claim_past_its_lease(launch, server):
     gateway, gate = await launch(server.entry(), GATEWAY_LEASE_SECONDS=2), asyncio.Event()
     server.script.append(do.after(gate))
     call = await gateway.call(WRITE, wait_seconds=3)

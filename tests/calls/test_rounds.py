@@ -47,7 +47,7 @@ async def test_a_tool_of_the_sdk_that_writes_and_then_asks_runs_once(launch, sdk
 @pytest.mark.parametrize("durable", [False, True])
 async def test_a_reads_question_is_declined_once(launch, sdk, note, durable):
     gateway = await launch(sdk.entry())
-    call = await gateway.call("get_then_ask", {"note": note}, durable=durable)
+    call = await gateway.call("get_answer", {"note": note}, durable=durable)
     assert sdk.count(f"ran {note}") == 2
     assert call["result"]["content"][0]["text"] == "decline"
     assert call["attempts"] == 1

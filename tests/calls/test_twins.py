@@ -3,6 +3,7 @@
 import asyncio
 import json
 import subprocess
+import time
 
 import pytest
 
@@ -246,3 +247,39 @@ async def test_a_tool_that_may_be_repeated_has_no_twins(launch, server, name):
     await call_on_mcp(gateway, name, ARGUMENTS)
     await call_on_mcp(gateway, name, ARGUMENTS)
     assert len(server.runs) == 2
+
+
+class Clock:
+    ahead = 0
+
+    def __call__(self):
+        return time.time() + self.ahead
+
+
+@pytest.mark.parametrize(("later", "runs"), [(590, 1), (601, 2)])
+async def test_a_write_in_doubt_stops_its_twins_for_ten_minutes(launch, server, later, runs):
+    gateway = await launch(server.entry(), parts={"clock": (clock := Clock())})
+    server.script.append(do.run_and_drop)
+    await EDGES["turn"](gateway)
+    clock.ahead = later
+    await EDGES["turn"](gateway)
+    assert len(server.runs) == runs
+
+
+@pytest.mark.parametrize(("later", "runs"), [(50, 1), (61, 2)])
+async def test_a_result_answers_twins_for_a_minute_at_most(launch, server, later, runs):
+    gateway = await launch(server.entry(Approval="user"), parts={"clock": (clock := Clock())})
+    await EDGES["mcp"](gateway)
+    for clock.ahead in (300, 300 + later):
+        await EDGES["mcp"](gateway)
+        for call in (await gateway.get("approvals"))["calls"]:
+            await gateway.send("POST", f"calls/{call['id']}/approval", json={"approved": True})
+            await gateway.ended(call)
+    assert len(server.runs) == runs
+
+
+async def test_a_whole_number_is_the_same_argument_however_it_is_written(gateway, server):
+    server.script.append(do.run_and_drop)
+    await run_turn(gateway, tool_call(WRITE, {"amount": 20}))
+    turn = await run_turn(gateway, tool_call(WRITE, {"amount": 20.0}))
+    assert turn["calls"][0]["error"]["code"] == "possible_repeat"

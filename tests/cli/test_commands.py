@@ -129,7 +129,7 @@ async def test_it_signs_in_with_the_azure_cli_for_the_scope_that_the_gateway_nam
 
 
 async def test_a_call_cut_off_in_the_middle_says_how_to_hear_of_it_safely(launch, server, as_seller, monkeypatch):
-    monkeypatch.setattr("shared.cli.connection._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("shared.cli.connection._RESEND_SECONDS", 0)
     gateway = await launch(server.entry(), GATEWAY_LEASE_SECONDS=1)
     server.script.append(do.run_and_hang)
     calling = asyncio.create_task(as_seller(gateway, "call", WRITE))

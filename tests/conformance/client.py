@@ -1,19 +1,15 @@
-"""The gateway's transport, as the conformance suite's client. The suite passes its mock server's address."""
+"""The gateway, as the conformance suite's client. The suite passes its mock server's address."""
 
 import asyncio
 import json
 import os
 import sys
-from contextlib import suppress
+import tempfile
+from pathlib import Path
 
-from shared.catalog.listing import Listing, list_server
-from shared.registry import Entry
-from shared.settings import load_settings
-from shared.upstream import Fault, Hooks, Sender, Upstreams
+from shared.calls import admission
 
-
-async def nothing():
-    pass
+from ..support.harness import Running
 
 
 def calls_for(tools):
@@ -26,17 +22,14 @@ def calls_for(tools):
 
 
 async def main(url):
-    upstreams = Upstreams(load_settings({"GATEWAY_LOCAL": "1", "GATEWAY_AUTH": "none"}))
-    entry = Entry(Name="Mock", Url=url)
-    listing = await list_server(upstreams, entry, Sender(), Listing(), 10)
-    print(listing.error, listing.omitted, file=sys.stderr)
-    tools = {tool["name"]: tool["inputSchema"] for tool in listing.tools}
-    for name, arguments in calls_for(tools):
-        with suppress(Fault):  # The mock judges what it was sent.
-            await upstreams.of(entry).connection.call_tool(
-                Sender(), name, tools.get(name), arguments, Hooks(nothing), fresh=False
-            )
-    await upstreams.close()
+    admission.check_arguments = lambda *_: None  # The suite asks for calls that break its own schemas.
+    entry = {"Name": "Mock", "Url": url, "roles": "*", "Prefix": "", "Tools": {"*": {"Effect": "read"}}}
+    with tempfile.TemporaryDirectory() as folder:
+        gateway = await Running(Path(folder), {"MCP_SERVERS": json.dumps([entry])}, roles=["http"]).start()
+        tools = {name: tool["inputSchema"] for name, tool in (await gateway.tools()).items()}
+        for name, arguments in calls_for(tools):
+            print((await gateway.post_call(name, arguments)).text, file=sys.stderr)  # The mock judges what it was sent.
+        await gateway.stop()
 
 
 if __name__ == "__main__":

@@ -17,18 +17,17 @@ from durabletask.internal import orchestrator_service_pb2 as pb
 from google.protobuf.json_format import Parse
 
 from shared import jsontext
-from shared.calls import ledger
 from shared.calls.record import Record
+from shared.calls.results import KeptText
 from shared.catalog.pins import PinSet
 from shared.catalog.snapshot import Snapshot
 from shared.functions import GatewayApp
 from shared.local.functions import index
 from shared.registry.variables import Sealed
 from shared.settings import load_settings
-from shared.store import Documents, Unreadable, documents
+from shared.store import Documents, Unreadable
 from shared.store.folder import FolderStore
 from shared.turns.record import TurnRecord
-from shared.turns.results import KeptText
 
 from ..support.harness import user
 from ..support.scripted import IDEMPOTENT, READ, UNKNOWN, WRITE, tool
@@ -43,7 +42,7 @@ KINDS = {
     "snapshot": Snapshot,
 }
 EVERY_FORMAT = pytest.mark.parametrize(
-    "samples", [Path(__file__).with_name(str(n + 1)) for n in range(documents.FORMAT)]
+    "samples", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
 )
 
 
@@ -67,16 +66,18 @@ async def test_each_kind_opens_with_nothing_lost(samples, folder):
 
 
 @EVERY_FORMAT
-async def test_a_gateway_carries_on_from_the_samples(samples, launch, server, tmp_path, monkeypatch):
+async def test_a_gateway_carries_on_from_the_samples(samples, launch, server, tmp_path):
     shutil.copytree(samples / "store", tmp_path / "state/store")
     then = json.loads((await FolderStore(samples / "store").get("snapshot/current")).data)["value"]["refreshed_at"]
     shift = time.time() - then - 60
-    monkeypatch.setattr(ledger.Ledger.__init__, "__defaults__", (lambda: time.time() - shift,))  # A minute later.
+    a_minute_later = {"clock": lambda: time.time() - shift}
     server.tools.append(tool("get_new"))
     entry = server.entry(
         Pinned=True, AllowedHeaders="X-Call", Headers={"X-Key": "{{user.KEY}}"}, Tools={UNKNOWN: {"Approval": "user"}}
     )
-    gateway = await launch(entry, GATEWAY_SECRET_KEY="the key of the samples", GATEWAY_RETENTION_HOURS=10**6)
+    gateway = await launch(
+        entry, parts=a_minute_later, GATEWAY_SECRET_KEY="the key of the samples", GATEWAY_RETENTION_HOURS=10**6
+    )
     (held,) = (await gateway.get("approvals"))["calls"]
     await gateway.send("POST", f"calls/{held['id']}/approval", json={"approved": True})
     await gateway.ended(held)
@@ -109,6 +110,41 @@ async def test_a_running_orchestration_replays(samples, tmp_path):
 
 async def test_a_later_format_is_refused_and_not_misread(tmp_path):
     store = FolderStore(tmp_path)
-    await store.put("a", jsontext.dumps({"format": documents.FORMAT + 1, "writers": [], "value": {"values": {}}}), None)
+    await store.put("a", jsontext.dumps({"format": Sealed.FORMAT + 1, "writers": [], "value": {"values": {}}}), None)
     with pytest.raises(Unreadable, match="later release"):
         await Documents(store, "", Sealed).read("a")
+
+
+async def test_a_rewrite_keeps_the_fields_of_a_later_release_at_every_depth(launch, server, tmp_path):
+    gateway, store = await launch(server.entry(Approval="user")), FolderStore(tmp_path / "state/store")
+    call = await gateway.call(WRITE)
+    item = await store.get(key := f"calls/{call['id']}")
+    later = json.loads(item.data) | {"envelope": 1}
+    later["value"] |= {"conversation": {"id": None}, "attempts": [{"started_at": 1, "ended_at": 2, "region": "west"}]}
+    later["value"]["caller"]["manager"] = "manager@example.com"
+    later["value"]["approval"]["preview"] = [1]
+    await store.put(key, json.dumps(later).encode(), item.etag)
+    await gateway.send("POST", f"calls/{call['id']}/approval", json={"approved": True})
+    assert (await gateway.ended(call))["status"] == "completed"
+    rewritten = json.loads((await store.get(key)).data)
+    assert rewritten["envelope"] == 1
+    assert rewritten["value"]["conversation"] == {"id": None}
+    assert rewritten["value"]["caller"]["manager"] == "manager@example.com"
+    assert rewritten["value"]["approval"]["preview"] == [1]
+    assert [attempt.get("region") for attempt in rewritten["value"]["attempts"]] == ["west", None]
+
+
+async def test_each_kind_has_a_format_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(PinSet, "FORMAT", 7)
+    store = FolderStore(tmp_path)
+    await Documents(store, "", PinSet).create("pins", PinSet({}, {}))
+    await Documents(store, "", Sealed).create("variables", Sealed({}))
+    assert [json.loads((await store.get(key)).data)["format"] for key in ("pins", "variables")] == [7, Sealed.FORMAT]
+
+
+async def test_retention_keeps_a_call_whose_status_only_a_later_release_knows(launch, tmp_path):
+    gateway, store = await launch(GATEWAY_RETENTION_HOURS=1e-9), FolderStore(tmp_path / "state/store")
+    for status in ("completed", "waiting_for_something_new"):
+        await store.put(f"calls/{status}", b"{}", None, {"status": status})
+    await gateway.gateway.remove_old_records()
+    assert [item.key async for item in store.scan("calls/")] == ["calls/waiting_for_something_new"]

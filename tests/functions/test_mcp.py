@@ -122,7 +122,7 @@ async def test_results_pass_through_whole(gateway, server):
 async def test_a_failure_says_whether_the_tool_may_have_run(gateway, server):
     server.script += [do.run_and_drop, do.status(403)]
     for words in ("may have run", "did not run"):
-        result = await rpc(gateway, "tools/call", name=WRITE)
+        result = await rpc(gateway, "tools/call", name=WRITE, arguments={"expecting": words})
         assert (result["isError"], words in result["content"][0]["text"]) == (True, True)
 
 

@@ -50,7 +50,7 @@ async def test_doctor_names_the_cause_and_the_fix_of_each_fault(scripted, launch
 async def test_with_no_gateway_running_doctor_checks_this_folder(cli, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("shared.cli.connection.Target.url", url := f"http://127.0.0.1:{free_port()}")
-    monkeypatch.setattr("shared.cli.connection._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("shared.cli.connection._RESEND_SECONDS", 0)
     (tmp_path / "mcpservers.json").write_text(json.dumps([server.entry()]))
     assert "ok    server things: 4 tools" in (await cli("doctor", "--url", url)).stdout
     assert "FAIL  settings: MCP_MAX_ATTEMPTS" in (await cli("doctor", "--url", url, MCP_MAX_ATTEMPTS="many")).stdout

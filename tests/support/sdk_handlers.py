@@ -42,7 +42,7 @@ def version_2():
         print(f"ran {note}")
         raise MCPError(code, "Saved, but the next step is not supported.")
 
-    @server.tool(name="get_then_ask")
+    @server.tool(name="get_answer")
     @server.tool()
     def add_then_ask(note: str, ctx: Context) -> str | types.InputRequiredResult:
         print(f"ran {note}")

@@ -93,7 +93,7 @@ def test_strict_mode_and_the_way_back():
         jsonschema_rs.is_valid(schema, sent),
         "maxLength: 9" in schema["properties"]["id"]["description"],
     ) == (True,) * 3
-    assert own_arguments(PROVIDERS["openai"], *tools_of([tool("t", original)]), sent) == {
+    assert own_arguments(PROVIDERS["openai"], *tools_of([tool("t", original)]), sent, True)[0] == {
         "id": "1",
         "lines": [{}, {"kind": "a"}],
     }
@@ -101,7 +101,9 @@ def test_strict_mode_and_the_way_back():
 
 def test_a_null_that_means_something_is_kept_and_is_never_forced_on_a_write():
     clearable = of(owner={"type": ["string", "null"]})
-    assert own_arguments(PROVIDERS["openai"], *tools_of([tool("t", clearable)]), {"owner": None}) == {"owner": None}
+    assert own_arguments(PROVIDERS["openai"], *tools_of([tool("t", clearable)]), {"owner": None}, True)[0] == {
+        "owner": None
+    }
     assert [parameters(clearable, strict=True, readOnlyHint=hint)[1] for hint in (True, False)] == [True, False]
 
 
@@ -122,7 +124,9 @@ def test_anthropics_budget_for_strict_tools_is_kept(schema, strict):
 def test_a_parameter_name_that_anthropic_refuses_is_changed_and_changed_back():
     original = {"type": "object", "properties": {"$filter": TEXT}, "required": ["$filter"]}
     (name,) = parameters(original, "anthropic")[0]["required"]
-    assert own_arguments(PROVIDERS["openai"], *tools_of([tool("t", original)]), {name: "x"}) == {"$filter": "x"}
+    assert own_arguments(PROVIDERS["openai"], *tools_of([tool("t", original)]), {name: "x"}, None)[0] == {
+        "$filter": "x"
+    }
 
 
 def test_a_description_too_long_for_azure_loses_nothing():

@@ -8,7 +8,7 @@ from aiohttp.abc import AbstractResolver
 
 from shared.registry import Entry
 from shared.settings import load_settings
-from shared.upstream import Fault, Kind, Sender, Upstreams
+from shared.upstream import Cause, Credentials, Fault, Upstreams
 
 from ..support import scripted as do
 from ..test_settings import DEPLOYED
@@ -50,10 +50,10 @@ def attempt(monkeypatch):
         dialled.clear()
         upstreams = Upstreams(load_settings(DEPLOYED | env), Answers(*addresses))
         with pytest.raises(Fault) as raised:
-            await upstreams.of(Entry(Name="A", Url=url)).connection.list_tools(Sender())
+            await upstreams.of(Entry(Name="A", Url=url)).connection.list_tools(Credentials())
         await upstreams.close()
-        assert (raised.value.kind is Kind.BLOCKED) == (dialled == [])
-        return dialled or raised.value.message
+        assert (raised.value.failed.cause is Cause.BLOCKED) == (dialled == [])
+        return dialled or str(raised.value)
 
     monkeypatch.setattr(aiohappyeyeballs, "start_connection", record)
     return attempt

@@ -11,7 +11,7 @@ from mcp_types import INVALID_REQUEST, PARSE_ERROR
 from ...api.limits import MAX_REQUEST_BYTES
 from ...errors import Problem
 from ..http import Reply, Request, read_body
-from .server import SERVER, Exchange
+from .server import SERVER, Invocation
 
 # The route has checked Host and Origin, by the rule that the rest of the gateway uses.
 _SECURITY = TransportSecuritySettings(enable_dns_rebinding_protection=False)
@@ -41,7 +41,7 @@ async def serve(request: Request) -> Reply:
         "path": "/mcp",
         "query_string": b"",
         "headers": headers,
-        "gateway": Exchange(request),
+        "gateway": Invocation(request),
     }
     # A manager for each request, since its task group may not outlive the invocation that made it.
     manager = StreamableHTTPSessionManager(

@@ -18,14 +18,16 @@ type Context = ServerRequestContext[Any, Any]
 
 
 @dataclass(slots=True)
-class Exchange:
+class Invocation:
+    """One HTTP request to `/mcp`, and the result that the gateway has for it."""
+
     request: Request
     result: Object | None = None
 
 
-def _exchange(context: Context) -> Exchange:
-    exchange: Exchange = getattr(context.request, "scope", {})["gateway"]
-    return exchange
+def _invocation(context: Context) -> Invocation:
+    invocation: Invocation = getattr(context.request, "scope", {})["gateway"]
+    return invocation
 
 
 def _whole(handler: Callable[[Request, Context, Any], Awaitable[Object]], empty: Any) -> Any:
@@ -33,17 +35,17 @@ def _whole(handler: Callable[[Request, Context, Any], Awaitable[Object]], empty:
     `_fill_in` puts the real one inside that frame."""
 
     async def handle(context: Context, params: Any) -> Any:
-        exchange = _exchange(context)
+        invocation = _invocation(context)
         try:
-            exchange.result = await handler(exchange.request, context, params)
+            invocation.result = await handler(invocation.request, context, params)
         except MCPError:
             raise
         except Exception as error:  # noqa: BLE001
-            problem = audit_refusal(exchange.request.caller, "serve_mcp", error)
+            problem = audit_refusal(invocation.request.caller, "serve_mcp", error)
             if context.method != "tools/call" or problem.code == "unknown_tool":
                 code = types.INTERNAL_ERROR if problem.status >= 500 else types.INVALID_PARAMS
                 raise MCPError(code, problem.detail) from None
-            exchange.result = tools.refusal_result(problem)
+            invocation.result = tools.refusal_result(problem)
         return empty
 
     return handle
@@ -51,7 +53,7 @@ def _whole(handler: Callable[[Request, Context, Any], Awaitable[Object]], empty:
 
 async def _fill_in(ctx: Context, call_next: CallNext) -> Any:
     frame: Any = await call_next(ctx)
-    result = _exchange(ctx).result
+    result = _invocation(ctx).result
     if result is None:
         return frame
     stamps = {key: value for key, value in frame.items() if key in ("resultType", "ttlMs", "cacheScope")}

@@ -8,11 +8,12 @@ from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from ...api.calls import Call
+from ...api.statuses import CANCELLED
 from ...calls.record import Record, timestamp
+from ...calls.wording import explain_failure
 from ...errors import Problem
 from ...jsontext import Object
 from ...store import Stored
-from ...turns.answers import explain_failure
 from ..http import Request
 from .results import result_of
 
@@ -55,7 +56,7 @@ def describe(request: Request, call: Call, created_at: float) -> Object:
             else call.progress and call.progress.message
         )
         return task | ({"statusMessage": note} if note else {})
-    if call.error and call.status == "cancelled":
+    if call.error and call.status == CANCELLED:
         return task | {"status": "cancelled", "statusMessage": explain_failure(call.error)}
     if call.error and call.error.code == "upstream_error":  # The extension keeps `failed` for a protocol's errors.
         return task | {
@@ -67,8 +68,8 @@ def describe(request: Request, call: Call, created_at: float) -> Object:
 
 async def _get(request: Request, context: Context, params: TaskParams) -> Object:
     require_declared(context)
-    record = (await request.gateway.ledger.wait(await _find(request, params.task_id), 0, lambda call: True)).value
-    return describe(request, request.gateway.calls.seen(record), record.created_at)
+    (record,) = await request.gateway.calls.wait([await _find(request, params.task_id)], 0, lambda calls: True)
+    return describe(request, record.as_call(request.gateway.ledger.clock()), record.created_at)
 
 
 async def _cancel(request: Request, context: Context, params: TaskParams) -> Object:
@@ -94,6 +95,6 @@ def require_declared(context: Context) -> None:
 
 
 async def _find(request: Request, task_id: str) -> Stored[Record]:
-    if stored := await request.gateway.calls.find_own(request.caller, task_id):
+    if stored := await request.gateway.ledger.read_own(request.caller, task_id):
         return stored
     raise Problem("unknown_call", "There is no such task.")

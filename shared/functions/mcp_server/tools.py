@@ -1,7 +1,7 @@
 """`tools/list` and `tools/call`."""
 
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import mcp_types as types
@@ -15,16 +15,17 @@ from ...api.calls import CallRequest
 from ...api.limits import MAX_WAIT_SECONDS
 from ...api.requests import validated
 from ...auth.caller import traceparent_of
-from ...calls.service import MIN_INLINE_WAIT_SECONDS
+from ...calls import Origin, Prepared
+from ...calls.builtins import BUILTINS, CALL_TOOL
+from ...calls.lanes import MIN_INLINE_WAIT_SECONDS
+from ...calls.wording import READ_RESULT, explain_failure, problem_as_error
 from ...catalog import Tool
 from ...errors import Problem
 from ...jsontext import Object
-from ...turns.answers import READ_RESULT, explain_failure
-from ...turns.builtins import BUILTINS
-from ...turns.plan import problem_as_error
+from ...store import Stored
 from ..http import Request
 from . import tasks
-from .results import error_result, result_of
+from .results import error_result, result_of, with_twin_note
 
 PAGE_SIZE = 500
 TASK_AFTER_SECONDS = 1
@@ -61,33 +62,38 @@ async def call(
     modern, takes_tasks = context.protocol_version in MODERN_PROTOCOL_VERSIONS, tasks.is_declared(context)
     wait = MIN_INLINE_WAIT_SECONDS if takes_tasks else MAX_WAIT_SECONDS
     asked = validated(CallRequest, {"tool": params.name, "arguments": params.arguments, "wait_seconds": wait})
-    made = await gateway.builtins.resolve(caller, asked)
-    if isinstance(made, CallRequest):
-        if modern and made is asked:
-            with suppress(Problem):  # `submit` refuses it too, unless it is a resend of a call that was accepted.
-                await _check_modern_call(request, context, asked)
-        key = request.headers.get("idempotency-key")
-        made = await gateway.calls.submit(caller, made, key, durable_wait=TASK_AFTER_SECONDS if takes_tasks else None)
+    check = partial(_check_modern_call, request, context) if modern and asked.tool != CALL_TOOL else None
+    origin = Origin("mcp", request.headers.get("idempotency-key"), adapt=check)
+    admitted = await gateway.calls.admit(caller, asked, wait, origin)
+    prepared = admitted if isinstance(admitted, Prepared) else None
+    made = await gateway.calls.run(
+        admitted, TASK_AFTER_SECONDS if takes_tasks and not (prepared and prepared.inline) else wait
+    )
     if made.is_open and takes_tasks:
         return {"resultType": "task", **tasks.describe(request, made, gateway.ledger.clock() - made.duration_ms / 1000)}
-    needed = made.error.required_capabilities if made.error and not made.error.may_have_run else None
+    # That error invites the client to try again, which only a read can bear: a handler may raise it after writing.
+    needed = made.error.required_capabilities if made.error and prepared and prepared.tool.effect == "read" else None
     if made.error and needed and modern and not all(tasks.declares(context, name) for name in needed):
         raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, made.error.message, {"requiredCapabilities": needed})
-    return result_of(made, modern=modern)
+    result = result_of(made, modern=modern)
+    is_completed_twin = isinstance(admitted, Stored) and not origin.key and not admitted.value.is_open
+    return with_twin_note(result) if is_completed_twin else result
 
 
 def refusal_result(problem: Problem) -> Object:
     return error_result(explain_failure(problem_as_error(problem)))
 
 
-async def _check_modern_call(request: Request, context: ServerRequestContext[Any, Any], asked: CallRequest) -> None:
+def _check_modern_call(
+    request: Request, context: ServerRequestContext[Any, Any], tool: Tool, arguments: Object
+) -> Object:
     """What a tool's definition asks of the request itself."""
-    tool = await request.gateway.catalog.find(request.caller, asked.tool)
     if tool.definition.get("execution") == {"taskSupport": "required"}:
         tasks.require_declared(context)
     schema = tool.mirrored_schema
-    if schema and (rejection := validate_mcp_param_headers(schema, asked.arguments or {}, request.headers)):
+    if schema and (rejection := validate_mcp_param_headers(schema, arguments, request.headers)):
         raise MCPError(rejection.code, rejection.message)
+    return arguments
 
 
 def _definition(tool: Tool, modern: bool) -> Object:

@@ -1,7 +1,7 @@
 """Making a call, and following it."""
 
 from ...api.calls import ApprovalRequest, Call, CallList, CallRequest, WaitQuery
-from ...calls import approvals
+from ...calls import Origin, approvals
 from ..http import Reply, Request, route
 
 _CALL = {200: Call, 202: Call}
@@ -19,11 +19,8 @@ def _reply(call: Call) -> Reply:
 @route("POST", "api/v1/calls", _CALL, starts_calls=True, headers=("idempotency-key",))
 async def create_call(request: Request, body: CallRequest) -> Reply:
     """Call a tool. With an `Idempotency-Key`, the request is safe to send again."""
-    gateway = request.gateway
-    call = await gateway.builtins.resolve(request.caller, body)
-    if isinstance(call, CallRequest):
-        call = await gateway.calls.submit(request.caller, call, request.headers.get("idempotency-key"))
-    return _reply(call)
+    origin = Origin("rest", request.headers.get("idempotency-key"))
+    return _reply(await request.gateway.calls.submit(request.caller, body, origin))
 
 
 @route("GET", "api/v1/calls/{id}", _CALL, starts_calls=True)

@@ -8,7 +8,7 @@ _TURN = {200: Turn, 202: Turn}
 
 
 def _reply(turn: Turn) -> Reply:
-    return progress_reply(turn, turn.status != "completed", f"/api/v1/turns/{turn.id}")
+    return progress_reply(turn, turn.is_open, f"/api/v1/turns/{turn.id}")
 
 
 @route("POST", "api/v1/turns", _TURN, starts_calls=True, headers=("idempotency-key",))

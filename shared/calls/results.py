@@ -1,14 +1,15 @@
 """Results too long for a model's context: a preview and a handle, and the pages behind it."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from ..api.calls import Call
 from ..auth import Caller
-from ..calls import Calls, Ledger
-from ..calls.service import ID
 from ..errors import Problem
 from ..store import Documents, Store, StoreError
-from .answers import READ_RESULT, Answer, answer_to
+from .ledger import Ledger
+from .record import ID
+from .wording import READ_RESULT, Answer, answer_to
 
 RESULTS = "results/"
 
@@ -19,14 +20,15 @@ _NOTICE_CHARACTERS = 200
 class KeptText:
     """For an inline call, which has no record to read from."""
 
+    FORMAT: ClassVar[int] = 1
+
     owner: str
     text: str
 
 
 class Results:
-    def __init__(self, store: Store, calls: Calls, ledger: Ledger) -> None:
+    def __init__(self, store: Store, ledger: Ledger) -> None:
         self._documents = Documents(store, RESULTS, KeptText)
-        self._calls = calls
         self._ledger = ledger
 
     async def answer(self, owner: str, call: Call, limit: int) -> Answer:
@@ -43,9 +45,9 @@ class Results:
 
     async def read(self, caller: Caller, handle: str, offset: int, limit: int, wait: float) -> Answer:
         """For its owner alone. It waits for a call that is still running."""
-        if stored := await self._calls.find_own(caller, handle):
-            stored = await self._ledger.wait(stored, wait, lambda call: call.status != "running")
-            answer = answer_to(self._calls.seen(stored.value))
+        if stored := await self._ledger.read_own(caller, handle):
+            (stored,) = await self._ledger.wait([stored], wait, lambda calls: not calls[0].is_running)
+            answer = answer_to(stored.value.as_call(self._ledger.clock()))
             return replace(
                 answer, text=_page(answer.text, handle, offset, limit), images=() if offset else answer.images
             )

@@ -7,7 +7,9 @@ from typing import Any
 from .. import jsontext
 from ..api.calls import Call, CallError
 from ..catalog.names import BUILTIN_PREFIX
+from ..errors import Problem
 from ..jsontext import Object
+from ..store import StoreError
 
 READ_RESULT = f"{BUILTIN_PREFIX}read_result"
 
@@ -25,11 +27,16 @@ _ADVICE = {
     "cancelled": "Do not try it again unless the user asks you to.",
     "expired": "Ask the user whether it is still wanted.",
     "not_allowed": "Tell the user that they do not have access to it.",
+    "input_required": "Tell the user that the tool needs an answer from them, which cannot be given here.",
     "upstream_unauthorized": "Tell the user that access to that system was refused; trying again will not help.",
 }
 _IF_IT_MAY_HAVE_RUN = (
     "The tool may have run. If it changes anything, do not call it again: "
     "check with a tool that only reads, or tell the user that the outcome is unknown."
+)
+_IF_IT_MAY_REPEAT = (
+    "This call was not sent. Check first, with a tool that only reads, whether the earlier one took effect, "
+    "and tell the user what you find. Do not call it again, or with other arguments to the same end."
 )
 
 
@@ -59,9 +66,18 @@ def explain_failure(error: CallError) -> str:
     wait = f" Wait {error.retry_after:.0f} seconds first." if error.retry_after else ""
     if error.may_have_run:
         advice = f"{_IF_IT_MAY_HAVE_RUN} {_ADVICE.get(error.code, '')}".strip()
+    elif error.code == "possible_repeat":
+        advice = _IF_IT_MAY_REPEAT
     else:
         advice = f"The tool did not run. {_ADVICE.get(error.code, 'You may try once more, or tell the user.')}{wait}"
     return f"The call failed ({error.code}): {error.message.rstrip('.')}. {advice}"
+
+
+def problem_as_error(problem: Problem | StoreError) -> CallError:
+    if isinstance(problem, StoreError):
+        return CallError("unavailable", str(problem), may_have_run=False)
+    may_have_run = problem.code in ("acceptance_unknown", "internal_error")
+    return CallError(problem.code, problem.detail, may_have_run, problem.members.get("retry_after"))
 
 
 def explain_wait(call: Call) -> str:

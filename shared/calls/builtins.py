@@ -4,8 +4,8 @@ import secrets
 
 from .. import jsontext
 from ..api.calls import Call, CallRequest
-from ..api.limits import DEFAULT_RESULT_CHARS
 from ..api.requests import validated
+from ..api.statuses import COMPLETED
 from ..auth import Caller
 from ..catalog import Catalog
 from ..catalog.names import BUILTIN_PREFIX
@@ -13,8 +13,8 @@ from ..catalog.schemas import check_arguments, compile_schema
 from ..catalog.search import Search
 from ..jsontext import Object
 from ..telemetry import audit
-from .answers import READ_RESULT
 from .results import Results
+from .wording import READ_RESULT
 
 SEARCH_TOOLS = f"{BUILTIN_PREFIX}search_tools"
 CALL_TOOL = f"{BUILTIN_PREFIX}call_tool"
@@ -65,25 +65,29 @@ BUILTINS = {
 _VALIDATORS = {name: compile_schema(tool["inputSchema"]) for name, tool in BUILTINS.items()}
 
 
+def unwrapped(request: CallRequest) -> CallRequest:
+    """The request that `gateway__call_tool` stands for, which then meets the usual rules. Any other, as it is."""
+    while request.tool == CALL_TOOL:
+        given = _checked_arguments(request)
+        request = validated(CallRequest, dict(request) | {"tool": given["name"], "arguments": given.get("arguments")})
+    return request
+
+
+def _checked_arguments(request: CallRequest) -> Object:
+    arguments = {name: value for name, value in (request.arguments or {}).items() if value is not None}
+    check_arguments(_VALIDATORS[request.tool], arguments)
+    return arguments
+
+
 class Builtins:
     def __init__(self, catalog: Catalog, search: Search, results: Results) -> None:
         self._catalog = catalog
         self._search = search
         self._results = results
 
-    async def resolve(
-        self, caller: Caller, request: CallRequest, page: int = DEFAULT_RESULT_CHARS
-    ) -> Call | CallRequest:
-        """A built-in's finished call; or the request for a server's tool, which then meets the usual rules."""
-        if request.tool not in BUILTINS:
-            return request
-        arguments = {name: value for name, value in (request.arguments or {}).items() if value is not None}
-        check_arguments(_VALIDATORS[request.tool], arguments)
-        if request.tool == CALL_TOOL:
-            inner = validated(
-                CallRequest, dict(request) | {"tool": arguments["name"], "arguments": arguments.get("arguments")}
-            )
-            return await self.resolve(caller, inner, page)
+    async def run(self, caller: Caller, request: CallRequest, page: int) -> Call:
+        """Search, or read a result in pages of at most `page` characters."""
+        arguments = _checked_arguments(request)
         if request.tool == SEARCH_TOOLS:
             result = await self._found(caller, arguments["query"], int(arguments.get("limit", 5)))
         else:
@@ -106,7 +110,7 @@ class Builtins:
             id=call_id,
             tool=request.tool,
             server="gateway",
-            status="completed",
+            status=COMPLETED,
             durable=False,
             attempts=1,
             duration_ms=0,

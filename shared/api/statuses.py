@@ -1,0 +1,30 @@
+"""A call's statuses, and what can be asked of one. No other file spells them. `calls/states.py` moves between them."""
+
+from typing import Final, Literal
+
+type Status = Literal["awaiting_approval", "running", "completed", "failed", "cancelled"]
+type TurnStatus = Literal["running", "awaiting_approval", "completed"]
+
+AWAITING_APPROVAL: Final = "awaiting_approval"
+RUNNING: Final = "running"
+COMPLETED: Final = "completed"
+FAILED: Final = "failed"
+CANCELLED: Final = "cancelled"
+
+FINAL = (COMPLETED, FAILED, CANCELLED)
+"""Any other status is open, even one that only a later release knows."""
+
+
+class HasStatus:
+    """For a call, its record, and a turn."""
+
+    __slots__ = ()
+
+    @property
+    def is_open(self) -> bool:
+        return self.status not in FINAL  # type: ignore[attr-defined]
+
+    @property
+    def is_running(self) -> bool:
+        """It will move on with no help from a person."""
+        return bool(self.status == RUNNING)  # type: ignore[attr-defined]

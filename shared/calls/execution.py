@@ -1,0 +1,186 @@
+"""`execute`: one round of a call, in either lane. It changes no record; `states.settled` does that with its outcome."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from opentelemetry.trace import SpanKind
+
+from ..api.calls import Progress
+from ..catalog import Tool
+from ..catalog.schemas import definition_fault
+from ..jsontext import Object
+from ..store import Sealer, SealError
+from ..telemetry import audit
+from ..tracing import Span
+from ..upstream import Cause, Completed, Credentials, Failed, Fault, Keyring, Outcome, Ran, Upstreams
+from ..upstream.connection import Connection
+from ..upstream.pool import Upstream
+from . import policy
+from .audit import audit_attempt
+from .extra_headers import open_headers
+from .record import Record
+
+INLINE_QUEUE_SECONDS = 2
+"""How long a read waits for a saturated server before it is handed to the orchestrator."""
+NEW_SESSION_SECONDS = 0.1
+
+_BUSY = Failed(Cause.BUSY, "the server has as many calls as it may have at once", Ran.NOT_SENT)
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    """A call that has passed every check, and is ready for its next send."""
+
+    record: Record
+    tool: Tool
+    inline: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    """What differs between an inline send and a durable one."""
+
+    claim: Callable[[], Awaitable[None]]
+    """Awaited when all is ready and `tools/call` is about to go out. If it raises, nothing is sent."""
+    on_progress: Callable[[Progress], None] | None = None
+    wait: float | None = None
+    """How long a caller who is waiting inline can stay."""
+
+
+class Executor:
+    def __init__(self, upstreams: Upstreams, keyring: Keyring, sealer: Sealer, clock: Callable[[], float]) -> None:
+        self._upstreams = upstreams
+        self._keyring = keyring
+        self._sealer = sealer
+        self._clock = clock
+
+    async def execute(self, prepared: Prepared, lane: Lane) -> Outcome:
+        """Get the credentials, take a slot, ask the breaker, and send. Raises only what the store or the claim does."""
+        call, entry, started_at = prepared.record, prepared.tool.entry, self._clock()
+        outcome: Outcome
+        try:
+            credentials = await self._keyring.credentials(entry, call.caller, open_headers(call, self._sealer))
+            upstream = self._upstreams.of(entry)
+        except SealError as error:
+            outcome = Failed(Cause.SEALED, str(error), Ran.NOT_SENT)
+        except Fault as fault:
+            outcome = fault.failed
+        else:
+            if not await _take_slot(upstream.slots, 0 if lane.wait is None else INLINE_QUEUE_SECONDS):
+                return _BUSY
+            try:
+                with _span(call) as span:
+                    credentials.tracing["traceparent"] = span.traceparent
+                    outcome = await self._guarded(prepared, lane, upstream, credentials, started_at)
+                    if isinstance(outcome, Failed):
+                        span.fail(outcome.cause)
+                    elif isinstance(outcome, Completed) and outcome.result.get("isError"):
+                        span.fail("tool_error")
+            finally:
+                upstream.slots.release()
+        audit_attempt(call, outcome, self._clock() - (call.attempts[-1].started_at if call.round else started_at))
+        return outcome
+
+    async def _guarded(
+        self, prepared: Prepared, lane: Lane, upstream: Upstream, credentials: Credentials, started_at: float
+    ) -> Outcome:
+        """Under the breaker, and a timeout that covers all the rounds of the attempt."""
+        call, timeout, now = prepared.record, prepared.tool.timeout, self._clock()
+        seconds = timeout - (now - call.attempts[-1].started_at if call.round else 0)
+        if seconds <= 0:
+            return Failed(Cause.TIMEOUT, f"no result in {timeout:.4g} s", Ran.MAYBE)
+        if refusal := upstream.breaker.refusal(time.monotonic()):
+            return refusal
+        late = Cause.TIMEOUT
+        if lane.wait is not None and (left := lane.wait - (now - started_at)) < seconds:
+            late, seconds, timeout = Cause.OUTLASTED, left, lane.wait
+        sending = _Sending(prepared, lane, upstream.connection, credentials)
+        try:
+            async with asyncio.timeout(seconds):
+                outcome = await sending.run()
+        except TimeoutError:
+            cause = late if sending.in_flight or late is Cause.OUTLASTED else Cause.UNREACHABLE
+            outcome = Failed(cause, f"no answer in {timeout:.4g} s", Ran.MAYBE if sending.in_flight else Ran.NOT_SENT)
+        if upstream.breaker.report(outcome, time.monotonic(), personal_credentials=credentials.are_personal):
+            audit("breaker_open", server=call.server)
+        return outcome
+
+
+@dataclass(slots=True)
+class _Sending:
+    """One send, made again only after a refusal that a new session, token or schema can mend, and once for each."""
+
+    prepared: Prepared
+    lane: Lane
+    connection: Connection
+    credentials: Credentials
+    in_flight: bool = False
+
+    async def run(self) -> Outcome:
+        met: set[Cause] = set()
+        while True:
+            outcome = await self._once(relist=Cause.SCHEMA_CHANGED in met)
+            if not isinstance(outcome, Failed) or outcome.cause in met:
+                return outcome
+            if not policy.may_resend(self.prepared.record, outcome):
+                return outcome
+            met.add(outcome.cause)
+            if outcome.cause is Cause.TOKEN_REJECTED:
+                self.credentials.renew()
+            elif outcome.cause is Cause.SESSION_LOST:
+                await asyncio.sleep(NEW_SESSION_SECONDS)
+
+    async def _once(self, *, relist: bool) -> Outcome:
+        call, schema, credentials = self.prepared.record, self.prepared.tool.mirrored_schema, self.credentials
+        try:
+            if relist:
+                schema = _schema_in(await self.connection.list_tools(credentials), call.own_name)
+            session = await self.connection.session(credentials)
+        except Fault as fault:
+            return replace(fault.failed, ran=Ran.NOT_SENT)
+        await self.lane.claim()
+        self.in_flight = True
+        # A write takes a new connection: on a kept one that had just died, its outcome would be unknown.
+        outcome = await self.connection.call_tool(
+            session, credentials, _params(call), schema, fresh=not call.repeatable, on_progress=self.lane.on_progress
+        )
+        self.in_flight = False
+        return outcome
+
+
+async def _take_slot(slots: asyncio.Semaphore, seconds: float) -> bool:
+    """An activity does not wait, since it would keep its own slot from the other servers' calls."""
+    if not slots.locked():
+        return await slots.acquire()
+    try:
+        return seconds > 0 and await asyncio.wait_for(slots.acquire(), seconds)
+    except TimeoutError:
+        return False
+
+
+def _params(call: Record) -> Object:
+    params: Object = {"name": call.own_name, "arguments": call.arguments}
+    if call.round and call.round.state is not None:
+        params["requestState"] = call.round.state
+    if call.round and call.round.answers:
+        params["inputResponses"] = call.round.answers
+    return params
+
+
+def _schema_in(offered: list[object], name: str) -> Object | None:
+    named = (each for each in offered if isinstance(each, dict) and each.get("name") == name)
+    return next((each["inputSchema"] for each in named if not definition_fault(each)), None)
+
+
+def _span(call: Record) -> Span:
+    attributes: dict[str, str | int] = {
+        "mcp.method.name": "tools/call",
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": call.own_name,
+        "gen_ai.tool.call.id": call.id,
+        "gateway.server": call.server,
+        "gateway.attempt": call.attempt,
+    }
+    return Span(f"tools/call {call.own_name}", SpanKind.CLIENT, call.caller.traceparent, attributes)

@@ -1,0 +1,116 @@
+"""Twins: writes with the same owner, tool, arguments and headers. Models and agent frameworks send them with no key.
+
+One document for each such write lists the calls that a new one must be compared with. A call is put on the list, by a
+conditional write, before it is accepted. So of two twins that arrive together on different instances, the second finds
+the first. The list holds only ids: the calls' own records say how they stand.
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import ClassVar
+from weakref import WeakValueDictionary
+
+from ..api.statuses import COMPLETED
+from ..store import Conflict, Documents, Sealer, Store, Stored, StoreError
+from . import states
+from .keys import fingerprint
+from .ledger import Ledger
+from .open_index import NotAccepted
+from .record import Record
+
+DOUBT_SECONDS = 600
+MAX_RESULT_AGE_SECONDS = 60
+_MAX_LISTED = 200
+
+
+@dataclass(frozen=True, slots=True)
+class TwinList:
+    FORMAT: ClassVar[int] = 1
+
+    calls: dict[str, str | None]
+    """Each call's id, oldest first, and the turn that it belongs to."""
+
+    @property
+    def call_ids(self) -> list[str]:
+        return list(self.calls)
+
+
+class Twins:
+    def __init__(self, store: Store, ledger: Ledger, sealer: Sealer) -> None:
+        self.documents = Documents(store, "twins/", TwinList)
+        self._ledger = ledger
+        self._sealer = sealer
+        self._locks: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
+
+    async def resolve(self, call: Record, turn_id: str | None, *, may_join: bool) -> Record | Stored[Record]:
+        """The earlier call that this one joins; or the record to accept, which has failed if it may be a repeat."""
+        name = fingerprint(call, self._sealer)
+        listed = None  # Most writes have no twin, and guessing so saves a read.
+        try:
+            async with self._locks.setdefault(name, asyncio.Lock()):  # In one process, twins queue and do not race.
+                while True:
+                    with suppress(Conflict):
+                        return await self._resolve(call, turn_id, may_join, name, listed)
+                    listed = await self.documents.read(name)
+        except StoreError as error:
+            raise NotAccepted(error) from None
+
+    async def note_end(self, call: Record) -> None:
+        """A call that came by REST is on no list, which spares it a write. It is put on one if it ends in doubt."""
+
+        def add(listed: TwinList | None) -> TwinList | None:
+            calls = listed.calls if listed else {}
+            return None if call.id in calls else _listing(calls | {call.id: None})
+
+        if not call.repeatable and _is_in_doubt(call, self._ledger.clock()):
+            with suppress(StoreError):
+                await self.documents.change(fingerprint(call, self._sealer), add, None)
+
+    async def _resolve(
+        self, call: Record, turn_id: str | None, may_join: bool, name: str, listed: Stored[TwinList] | None
+    ) -> Record | Stored[Record]:
+        entries = listed.value.calls if listed else {}
+        # A model that writes the same call twice in one turn, under two ids, means it.
+        others = [each for each, turn in entries.items() if each != call.id and (turn is None or turn != turn_id)]
+        records = dict(zip(others, await asyncio.gather(*map(self._read, others)), strict=True))
+        earlier = [each for each in records.values() if each and fingerprint(each.value, self._sealer) == name]
+        now = self._ledger.clock()
+        joinable = [each for each in earlier if each.value.is_open or _has_just_completed(each.value, now)]
+        doubtful = [each for each in earlier if _is_in_doubt(each.value, now)]
+        if may_join and joinable:
+            return joinable[-1]
+        if doubtful:
+            return _as_possible_repeat(call, doubtful[-1].value, now)
+        unborn = [each for each, stored in records.items() if stored is None]
+        if may_join and unborn:  # It is being accepted just now, or its request died. Under its id, the two are one.
+            call = replace(call, id=unborn[0])
+        spent = records.keys() - {*unborn, *(each.value.id for each in joinable)}
+        kept = {each: turn for each, turn in entries.items() if each not in spent}
+        await self.documents.write(name, _listing(kept | {call.id: turn_id}), listed)
+        return call
+
+    async def _read(self, call_id: str) -> Stored[Record] | None:
+        stored = await self._ledger.read(call_id)
+        return stored and await self._ledger.recover(stored)
+
+
+def _listing(calls: dict[str, str | None]) -> TwinList:
+    return TwinList(dict(list(calls.items())[-_MAX_LISTED:]))
+
+
+def _has_just_completed(call: Record, now: float) -> bool:
+    """So lately that its client has probably timed out and is trying again, and has not had the result."""
+    if call.status != COMPLETED or call.finished_at is None:
+        return False
+    return now - call.finished_at < min(call.finished_at - call.created_at, MAX_RESULT_AGE_SECONDS)
+
+
+def _is_in_doubt(call: Record, now: float) -> bool:
+    return call.error is not None and call.error.may_have_run and now - (call.finished_at or 0) < DOUBT_SECONDS
+
+
+def _as_possible_repeat(call: Record, earlier: Record, now: float) -> Record:
+    ran = "did run" if earlier.late_result is not None else "may have run"
+    message = f"the same call was made {max(0, now - earlier.created_at):.0f} s ago, as {earlier.id}, and {ran}"
+    return states.refused(call, "possible_repeat", message, now) or call

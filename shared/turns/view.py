@@ -1,0 +1,49 @@
+"""A turn as its caller sees it: the latest state of each call, and in the end the messages."""
+
+import asyncio
+from dataclasses import replace
+
+from ..api.calls import Call, CallError, Turn
+from ..api.statuses import AWAITING_APPROVAL, COMPLETED, RUNNING, TurnStatus
+from ..calls.record import Record
+from ..calls.results import Results
+from ..calls.wording import Answer
+from .providers import PROVIDERS
+from .record import Slot, TurnRecord, failed_call
+
+_REMOVED = CallError("expired", "its record is no longer kept", may_have_run=True)
+
+
+def view(turn: TurnRecord, records: list[Record] | None, now: float) -> Turn:
+    """With no messages yet. `records` are those of its durable calls; None if they could not be read."""
+    by_id = {record.id: record for record in records or ()}
+
+    def call_in(slot: Slot) -> Call:
+        if slot.call_id in by_id:
+            return by_id[slot.call_id].as_call(now)
+        if slot.ended:
+            return slot.ended
+        gone = failed_call(slot.call_id, slot.tool, _REMOVED)
+        return replace(gone, status=RUNNING, durable=True, error=None) if slot.pending or records is None else gone
+
+    calls = [replace(call_in(slot), tool_call_id=slot.tool_call_id) for slot in turn.slots]
+    status: TurnStatus = COMPLETED
+    if any(call.is_open for call in calls):
+        status = RUNNING if any(call.is_running for call in calls) else AWAITING_APPROVAL
+    version = sum(slot.ended is not None for slot in turn.slots) + sum(each.revision + 1 for each in by_id.values())
+    return Turn(turn.id, status, version, calls, None)
+
+
+async def with_messages(seen: Turn, turn: TurnRecord, results: Results) -> Turn:
+    if seen.is_open:
+        return seen
+    answers = await asyncio.gather(*(results.answer(turn.owner, call, turn.max_result_chars) for call in seen.calls))
+    pairs = [(slot.tool_call_id, _noted(answer, slot)) for slot, answer in zip(turn.slots, answers, strict=True)]
+    return replace(seen, messages=PROVIDERS[turn.format].reply(pairs))
+
+
+def _noted(answer: Answer, slot: Slot) -> Answer:
+    if not slot.dropped:
+        return answer
+    note = f"[The tool takes no null for {', '.join(slot.dropped)}, so that was left out of the call, and not cleared.]"
+    return replace(answer, text=f"{answer.text}\n{note}")

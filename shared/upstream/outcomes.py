@@ -1,0 +1,115 @@
+"""How one send to a server ends. What to do next is the call policy's business."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from typing import Any
+
+from ..jsontext import Object
+
+
+class Ran(Enum):
+    """Whether the tool ran. It is set where the evidence is, and a server's words are never evidence."""
+
+    NOT_SENT = auto()
+    REFUSED = auto()
+    """The request was turned away before it reached the tool. `answers.py` says what proves that."""
+    MAYBE = auto()
+
+
+class Cause(StrEnum):
+    """Why a send failed. The policy, the breaker and the doctor's advice go by this, and never by the message."""
+
+    # The gateway's own doing.
+    BLOCKED = auto()
+    BAD_URL = auto()
+    NO_SCOPE = auto()
+    NO_TOKEN = auto()
+    MISSING_VARIABLE = auto()
+    MISSING_USER_VARIABLE = auto()
+    SEALED = auto()
+    """Something that the call needs was sealed with a key that is gone."""
+    BUSY = auto()
+    """The server has its `MaxConcurrency` of calls."""
+    CIRCUIT_OPEN = auto()
+    OUTLASTED = auto()
+    """An inline attempt was stopped because its caller's wait ran out."""
+    LOST = auto()
+    """The worker that had claimed the call stopped renewing its claim."""
+    INPUT_REQUIRED = auto()
+
+    # The network's.
+    UNREACHABLE = auto()
+    TLS = auto()
+    CUT = auto()
+    TIMEOUT = auto()
+
+    # The server's.
+    SESSION_LOST = auto()
+    TOKEN_REJECTED = auto()
+    SCHEMA_CHANGED = auto()
+    FORBIDDEN = auto()
+    RATE_LIMITED = auto()
+    NO_ENDPOINT = auto()
+    REDIRECTED = auto()
+    REFUSED = auto()
+    """Any other 4xx, or a JSON-RPC error."""
+    SERVER_ERROR = auto()
+    SIGN_IN_PAGE = auto()
+    UNREADABLE = auto()
+    OVERSIZED = auto()
+
+
+RENEWABLE = frozenset({Cause.SESSION_LOST, Cause.TOKEN_REJECTED, Cause.SCHEMA_CHANGED})
+"""The server turned the request away for want of something that the gateway can get afresh."""
+NO_CONNECTION = frozenset({Cause.UNREACHABLE, Cause.TLS})
+INTERRUPTED = frozenset({Cause.SERVER_ERROR, Cause.CUT})
+
+
+@dataclass(frozen=True, slots=True)
+class Completed:
+    result: Object
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    cause: Cause
+    message: str
+    ran: Ran
+    status: int | None = None
+    rpc_code: int | None = None
+    retry_after: float | None = None
+    required_capabilities: Object | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NeedsInput:
+    """The tool ran as far as questions for the user. Answering them starts it again from its first line."""
+
+    questions: Object
+    state: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Deferred:
+    """The tool has no result yet, and its server asks to be called again with this state."""
+
+    state: Any
+
+
+type Outcome = Completed | Failed | NeedsInput | Deferred
+
+
+class Fault(Exception):
+    """Carries a `Failed` from where it is found up to the caller that reports it."""
+
+    def __init__(self, failed: Failed) -> None:
+        super().__init__(failed.message)
+        self.failed = failed
+
+
+def unsent(cause: Cause, message: str) -> Fault:
+    return Fault(Failed(cause, message, Ran.NOT_SENT))
+
+
+def in_doubt(cause: Cause, message: str) -> Fault:
+    return Fault(Failed(cause, message, Ran.MAYBE))
