@@ -81,5 +81,7 @@ def _whole(text: str) -> float:
 
 _decode_whole = json.JSONDecoder(parse_float=_whole).decode
 _decode: Callable[[str], Any] = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
-_encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=_plain).encode
+_encode = json.JSONEncoder(
+    separators=(",", ":"), ensure_ascii=False, allow_nan=False, check_circular=False, default=_plain
+).encode
 _encode_sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True, default=_plain).encode

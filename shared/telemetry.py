@@ -18,7 +18,7 @@ _attempt_seconds = _meter.create_histogram("mcp.client.operation.duration", "s",
 _retries = _meter.create_counter("gateway.retries", "{attempt}", "Attempts after a call's first.")
 _breakers = _meter.create_counter("gateway.breaker.openings", "{opening}", "Times that a server's breaker opened.")
 
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def audit(event: str, **facts: Any) -> None:

@@ -4,7 +4,9 @@ A call's record carries its `traceparent`, which is how attempts on other machin
 """
 
 import random
+import time
 from collections.abc import Mapping
+from functools import lru_cache
 from types import TracebackType
 from typing import Self
 
@@ -15,6 +17,12 @@ _tracer = trace.get_tracer("tool_gateway")
 _propagator = TraceContextTextMapPropagator()
 
 
+@lru_cache(maxsize=1)
+def _has_provider(second: int) -> bool:
+    """Asked once a second, since asking costs more than the rest of a span that is not recorded."""
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+
+
 class Span:
     """A context manager that costs next to nothing while nothing is recording."""
 
@@ -22,7 +30,7 @@ class Span:
         self, name: str, kind: trace.SpanKind, parent: str | None, attributes: Mapping[str, str | int]
     ) -> None:
         self._span = None
-        if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        if isinstance(_tracer, trace.ProxyTracer) and not _has_provider(int(time.monotonic())):
             self.traceparent = parent or f"00-{random.getrandbits(128) | 1:032x}-{random.getrandbits(64) | 1:016x}-01"
             return
         # The Functions host has begun a span for a request already. An activity's belongs to another trace.

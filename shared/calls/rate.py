@@ -2,19 +2,21 @@
 
 import math
 
-from cachetools import LRUCache
-
 from ..errors import Problem
 
 
 class RateLimit:
     def __init__(self, per_minute: int) -> None:
         self._per_minute = per_minute
-        self._full_at: LRUCache[str, float] = LRUCache(100_000)
+        self._full_at: dict[str, float] = {}
+        self._prune_at = 0.0
 
     def spend(self, owner: str, now: float) -> None:
         if not self._per_minute:
             return
+        if now > self._prune_at:  # A full bucket need not be remembered.
+            self._full_at = {each: full_at for each, full_at in self._full_at.items() if full_at > now}
+            self._prune_at = now + 60
         full_at = max(self._full_at.get(owner, now), now) + 60 / self._per_minute
         if (early := round(full_at - now - 60, 6)) > 0:
             detail = f"This user is over the limit of {self._per_minute} calls a minute."

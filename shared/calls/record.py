@@ -50,7 +50,7 @@ class Approval:
     reason: str | None = None
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class Record(HasStatus):
     """Never changed in place: `states` makes each new one."""
 

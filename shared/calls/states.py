@@ -184,15 +184,9 @@ def _final(
     result: Object | None = None,
     error: CallError | None = None,
 ) -> Record:
-    return replace(
-        call,
-        status=status,
-        finished_at=now,
-        attempts=attempts,
-        claim=None,
-        round=None,
-        progress=None,
-        may_have_run=error.may_have_run if error else True,
-        result=result,
-        error=error,
-    )
+    final = object.__new__(Record)  # Every inline call comes here, and `replace` takes ten times as long.
+    final.__dict__ = call.__dict__.copy()
+    final.status, final.finished_at, final.attempts, final.result, final.error = status, now, attempts, result, error
+    final.claim = final.round = final.progress = None
+    final.may_have_run = error.may_have_run if error else True
+    return final

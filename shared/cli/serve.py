@@ -37,7 +37,7 @@ def serve(
     chosen = roles.split(",")
     if not set(chosen) <= set(ROLES) or ("backend" not in chosen and not durable_port):
         raise typer.BadParameter(f"give some of {','.join(ROLES)}; without backend, give --durable-port too")
-    _log_to_terminal()
+    logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
     environment = local_environment(demo_servers.USER if demo else None)
     settings = load_settings(environment)
     with ExitStack() as stack:
@@ -90,6 +90,7 @@ async def _serve(settings: Settings, port: int, roles: list[str], durable_port: 
     from ..local.host import DRAIN_SECONDS, run_host
     from .console.pages import serve_page
 
+    _audit_to_terminal()
     app = GatewayApp(settings)
     settle_memory()
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
@@ -117,9 +118,10 @@ async def _serve(settings: Settings, port: int, roles: list[str], durable_port: 
         await app.gateway.close()
 
 
-def _log_to_terminal() -> None:
+def _audit_to_terminal() -> None:
     """Audit records go to standard output, one JSON object a line; all else goes to standard error."""
-    logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
+    from ..local.audit_output import AuditOutput
+
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
-    audit_log.addHandler(logging.StreamHandler(sys.stdout))
+    audit_log.addHandler(AuditOutput(asyncio.get_running_loop()))
     audit_log.propagate = False

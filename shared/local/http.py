@@ -10,7 +10,7 @@ from aiohttp import web
 
 from ..api.limits import MAX_REQUEST_BYTES
 from ..errors import Problem
-from .functions import Function
+from .functions import LOOPBACK, Function
 
 type Fallback = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -56,22 +56,22 @@ class HttpTriggers:
 
 
 async def _convert(request: web.BaseRequest, route_params: dict[str, str]) -> func.HttpRequest:
-    headers = request.headers
-    joined = {name.lower(): value for name, value in headers.items()}
-    if len(joined) < len(headers):
-        joined = {name: ",".join(headers.getall(name)) for name in joined}
-    if joined.get("expect", "").lower() == "100-continue":
+    headers: Any = request.headers
+    if headers.get("Expect", "").lower() == "100-continue":
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         request.writer.output_size = 0
     # A little more than the app takes, so that the refusal is the app's own, as it is on Azure.
     body = bytearray()
-    while len(body) <= MAX_REQUEST_BYTES and (chunk := await request.content.readany()):
-        body += chunk
-    return func.HttpRequest(
-        request.method,
-        f"http://{request.host}{request.raw_path}",
-        headers=joined,
-        params=dict(request.query),
-        route_params=route_params,
-        body=bytes(body),
-    )
+    while len(body) <= MAX_REQUEST_BYTES and not request.content.at_eof():
+        body += await request.content.readany()
+    url = f"http://{headers.get('Host', LOOPBACK)}{request.raw_path}"
+    parts: Any = {
+        "params": dict(request.query) if "?" in url else None,
+        "route_params": route_params,
+        "body": bytes(body),
+    }
+    converted = func.HttpRequest(request.method, url, headers=headers, **parts)
+    if len(converted.headers) == len(headers):
+        return converted
+    joined = {name: ",".join(headers.getall(name)) for name in headers}  # The real host joins a repeated header.
+    return func.HttpRequest(request.method, url, headers=joined, **parts)

@@ -199,6 +199,8 @@ async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
             chunks.append(chunk)
             if (size := size + len(chunk)) > limit:
                 raise answers.oversized()
+            if response.content.at_eof():
+                break
     except aiohttp.ClientError:
         raise in_doubt(Cause.CUT, "the connection was lost in mid-answer") from None
     return b"".join(chunks)
