@@ -28,8 +28,8 @@ from .load import (
     table,
 )
 
-ROUNDS = 5
-CALLS = 4000
+ROUNDS = 9
+CALLS = 3000
 FLOOR, PEER, REST, MCP = "Forwarder", "FastMCP", "Gateway, REST", "Gateway, /mcp"
 
 
@@ -94,7 +94,7 @@ async def run():
         return paired_ratio(figures[above][key], figures[below][key])
 
     targets = [
-        ("CPU of a REST call, over the forwarder's", ratio("cpu", REST, FLOOR), "at most", 2.5),
+        ("CPU of a REST call, over the forwarder's", ratio("cpu", REST, FLOOR), "at most", 1.9),
         ("FastMCP's CPU, over a REST call's", ratio("cpu", PEER, REST), "at least", 5),
         ("FastMCP's CPU, over a call's through /mcp", ratio("cpu", PEER, MCP), "at least", 2.5),
         ("FastMCP's time to list, over REST's", ratio("list", PEER, REST), "at least", 20),

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import time
 import traceback
+from functools import lru_cache
 from typing import Any
 
 from opentelemetry import metrics
@@ -19,14 +21,25 @@ _retries = _meter.create_counter("gateway.retries", "{attempt}", "Attempts after
 _breakers = _meter.create_counter("gateway.breaker.openings", "{opening}", "Times that a server's breaker opened.")
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_BLANK = vars(audit_log.makeRecord(audit_log.name, logging.INFO, "", 0, "", (), None))
 
 
 def audit(event: str, **facts: Any) -> None:
     """One record, as one line of ASCII JSON, so that no one's text can forge another."""
-    # `handle` skips the search for the caller's source line, which is most of what a log record costs.
-    line = _encode({"event": event, **facts})
-    audit_log.handle(audit_log.makeRecord(audit_log.name, logging.INFO, "", 0, line, (), None))
-    _measure(event, facts)
+    # Finding the caller's source line and making a record from nothing are most of what logging costs.
+    record = object.__new__(logging.LogRecord)
+    record.__dict__ = _BLANK.copy()
+    record.msg, record.created = _encode({"event": event, **facts}), time.time()
+    record.msecs = record.created % 1 * 1000 // 1
+    audit_log.handle(record)
+    if is_metering(int(record.created)):
+        _measure(event, facts)
+
+
+@lru_cache(maxsize=1)
+def is_metering(second: int) -> bool:
+    """Asked once a second. Without an SDK, the API's stand-in is the provider, and measuring would be wasted."""
+    return not type(metrics.get_meter_provider()).__module__.startswith("opentelemetry.metrics.")
 
 
 def _measure(event: str, facts: dict[str, Any]) -> None:

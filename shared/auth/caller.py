@@ -59,18 +59,11 @@ def traceparent_of(headers: Mapping[str, str]) -> str | None:
 
 def named_user(headers: Mapping[str, str], request_id: str, *, app: str | None, is_admin: bool | None) -> Caller:
     """The user whom a trusted party names in the headers. With `is_admin` None, the named roles decide that too."""
-    email = _text(headers, "X-User-Email", 320)
-    if not email:
-        raise Problem("invalid_request", "X-User-Email must name the user.")
-    workspace = _text(headers, "X-Workspace-Id", 200)
-    # The host joins a repeated header with commas, and a request has one user.
-    if "," in email or "," in (workspace or ""):
-        raise Problem("invalid_request", "X-User-Email and X-Workspace-Id each take one value.")
-    roles = _roles(_text(headers, "X-User-Roles", 8000) or "")
+    email, roles, region, workspace = _user(*map(headers.get, USER_HEADERS))
     return Caller(
         email=email,
         roles=roles if is_admin is not False else roles - {ADMIN_ROLE},
-        region=_text(headers, "X-User-Region", 200),
+        region=region,
         workspace=workspace,
         is_admin=ADMIN_ROLE in roles if is_admin is None else is_admin,
         app=app,
@@ -79,13 +72,23 @@ def named_user(headers: Mapping[str, str], request_id: str, *, app: str | None, 
     )
 
 
-@lru_cache(maxsize=512)
-def _roles(text: str) -> frozenset[str]:
-    return role_set(text.split(","))
+@lru_cache(maxsize=1024)
+def _user(
+    email: str | None, roles: str | None, region: str | None, workspace: str | None
+) -> tuple[str, frozenset[str], str | None, str | None]:
+    """The four headers, decoded and checked."""
+    email = _text(email, "X-User-Email", 320)
+    if not email:
+        raise Problem("invalid_request", "X-User-Email must name the user.")
+    workspace = _text(workspace, "X-Workspace-Id", 200)
+    # The host joins a repeated header with commas, and a request has one user.
+    if "," in email or "," in (workspace or ""):
+        raise Problem("invalid_request", "X-User-Email and X-Workspace-Id each take one value.")
+    named = role_set((_text(roles, "X-User-Roles", 8000) or "").split(","))
+    return email, named, _text(region, "X-User-Region", 200), workspace
 
 
-def _text(headers: Mapping[str, str], name: str, limit: int) -> str | None:
-    raw = headers.get(name.lower())
+def _text(raw: str | None, name: str, limit: int) -> str | None:
     if not raw:
         return None
     try:

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..api.calls import Call, CallRequest, FailureCode
 from ..api.limits import DEFAULT_RESULT_CHARS
@@ -30,8 +30,7 @@ type Admitted = Prepared | Stored[Record] | Call
 """A call that is ready to start; an earlier call that the request repeats; or a built-in's finished call."""
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(NamedTuple):
     """What an edge knows of a request, beyond the request itself."""
 
     edge: Literal["rest", "mcp", "turn"]

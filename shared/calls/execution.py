@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from opentelemetry.trace import SpanKind
 
@@ -38,8 +39,7 @@ class Prepared:
     inline: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Lane:
+class Lane(NamedTuple):
     """What differs between an inline send and a durable one."""
 
     claim: Callable[[], Awaitable[None]]
@@ -119,35 +119,31 @@ class _Sending:
     in_flight: bool = False
 
     async def run(self) -> Outcome:
-        met: set[Cause] = set()
+        call, schema, credentials = self.prepared.record, self.prepared.tool.mirrored_schema, self.credentials
+        met: list[Cause] = []
         while True:
-            outcome = await self._once(relist=Cause.SCHEMA_CHANGED in met)
-            if not isinstance(outcome, Failed) or outcome.cause in met:
+            outcome: Outcome
+            try:
+                if met[-1:] == [Cause.SCHEMA_CHANGED]:
+                    schema = _schema_in(await self.connection.list_tools(credentials), call.own_name)
+                session = await self.connection.session(credentials)
+            except Fault as fault:
+                outcome = replace(fault.failed, ran=Ran.NOT_SENT)
+            else:
+                await self.lane.claim()
+                self.in_flight = True
+                # A write takes a new connection: on a kept one that had just died, its outcome would be unknown.
+                outcome = await self.connection.call_tool(
+                    session, credentials, _params(call), schema, self.lane.on_progress, fresh=not call.repeatable
+                )
+                self.in_flight = False
+            if not isinstance(outcome, Failed) or outcome.cause in met or not policy.may_resend(call, outcome):
                 return outcome
-            if not policy.may_resend(self.prepared.record, outcome):
-                return outcome
-            met.add(outcome.cause)
+            met.append(outcome.cause)
             if outcome.cause is Cause.TOKEN_REJECTED:
-                self.credentials.renew()
+                credentials.renew()
             elif outcome.cause is Cause.SESSION_LOST:
                 await asyncio.sleep(NEW_SESSION_SECONDS)
-
-    async def _once(self, *, relist: bool) -> Outcome:
-        call, schema, credentials = self.prepared.record, self.prepared.tool.mirrored_schema, self.credentials
-        try:
-            if relist:
-                schema = _schema_in(await self.connection.list_tools(credentials), call.own_name)
-            session = await self.connection.session(credentials)
-        except Fault as fault:
-            return replace(fault.failed, ran=Ran.NOT_SENT)
-        await self.lane.claim()
-        self.in_flight = True
-        # A write takes a new connection: on a kept one that had just died, its outcome would be unknown.
-        outcome = await self.connection.call_tool(
-            session, credentials, _params(call), schema, fresh=not call.repeatable, on_progress=self.lane.on_progress
-        )
-        self.in_flight = False
-        return outcome
 
 
 async def _take_slot(slots: asyncio.Semaphore, seconds: float) -> bool:

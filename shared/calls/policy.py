@@ -43,7 +43,7 @@ type Step = Wait | NextRound | Retry | Fail
 _MISCONFIGURED = frozenset(
     {Cause.BLOCKED, Cause.BAD_URL, Cause.NO_SCOPE, Cause.MISSING_VARIABLE, Cause.MISSING_USER_VARIABLE, Cause.SEALED}
 )
-_OUTAGES = NO_CONNECTION | INTERRUPTED | {Cause.CIRCUIT_OPEN}
+_OUTAGES = NO_CONNECTION | INTERRUPTED | {Cause.CIRCUIT_OPEN, Cause.NO_TOKEN}
 _CODES: dict[Cause, FailureCode] = {
     **dict.fromkeys(_MISCONFIGURED | NO_CONNECTION, "unreachable"),
     **dict.fromkeys((Cause.TOKEN_REJECTED, Cause.NO_TOKEN, Cause.FORBIDDEN), "upstream_unauthorized"),

@@ -67,6 +67,8 @@ class Record(HasStatus):
     arguments: Object
     headers: str | None = None
     """The call's extra headers, sealed."""
+    dropped_nulls: tuple[str, ...] | None = None
+    """Fields that a turn left out of a write's arguments, of which the model must be told."""
     created_at: float
     status: Status = RUNNING
     approval: Approval | None = None
@@ -97,7 +99,7 @@ class Record(HasStatus):
 
     def facts(self) -> dict[str, str | None]:
         """For an audit record."""
-        return {**self.caller.facts(), "call": self.id, "server": self.server, "tool": self.tool}
+        return self.caller.facts() | {"call": self.id, "server": self.server, "tool": self.tool}
 
     def as_call(self, now: float, *, durable: bool = True) -> Call:
         pending = None

@@ -9,7 +9,7 @@ from ..errors import Problem
 from ..store import Documents, Store, StoreError
 from .ledger import Ledger
 from .record import ID
-from .wording import READ_RESULT, Answer, answer_to
+from .wording import READ_RESULT, Answer, answer_to, with_dropped_nulls
 
 RESULTS = "results/"
 
@@ -48,9 +48,10 @@ class Results:
         if stored := await self._ledger.read_own(caller, handle):
             (stored,) = await self._ledger.wait([stored], wait, lambda calls: not calls[0].is_running)
             answer = answer_to(stored.value.as_call(self._ledger.clock()))
-            return replace(
+            page = replace(
                 answer, text=_page(answer.text, handle, offset, limit), images=() if offset else answer.images
             )
+            return page if offset else with_dropped_nulls(page, stored.value.dropped_nulls)
         kept = await self._documents.read(handle) if ID.fullmatch(handle) else None
         if kept and kept.value.owner == caller.owner:
             return Answer(_page(kept.value.text, handle, offset, limit))

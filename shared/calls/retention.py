@@ -7,7 +7,7 @@ from itertools import batched
 from typing import Any
 
 from ..api.statuses import FINAL
-from ..store import Conflict, Documents, Listed, Store, Unreadable
+from ..store import Conflict, Damaged, Documents, Listed, Store, Unreadable
 from .ledger import CALLS
 from .results import RESULTS
 
@@ -28,12 +28,14 @@ async def remove_expired(store: Store, before: float, groups: Iterable[Documents
 
     async def weigh(documents: Documents[Any], item: Listed) -> list[str]:
         """Remove the group; or return the ids of the calls that it keeps."""
-        with suppress(Unreadable):
-            if stored := await documents.read(item.key.removeprefix(documents.folder)):
-                ids: list[str] = stored.value.call_ids
-                if not (is_expired(item) and live.isdisjoint(ids) and await _remove(store, item)):
-                    return ids
-        return []
+        try:
+            stored = await documents.read(item.key.removeprefix(documents.folder))
+        except Unreadable as error:
+            if isinstance(error, Damaged) and is_expired(item):
+                await _remove(store, item)
+            return []
+        ids: list[str] = stored.value.call_ids if stored else []
+        return [] if is_expired(item) and live.isdisjoint(ids) and await _remove(store, item) else ids
 
     ageing = [
         (documents, item)

@@ -23,8 +23,8 @@ that they are too late. From the claim until `settled`, the tool may have run.
 The inline lane has one worker, and a record that nobody else can see. It needs no claim before `settled`.
 """
 
-from dataclasses import dataclass, replace
-from typing import assert_never
+from dataclasses import replace
+from typing import NamedTuple, assert_never
 
 from ..api.calls import CallError, FailureCode, Progress
 from ..api.statuses import AWAITING_APPROVAL, CANCELLED, COMPLETED, FAILED, RUNNING, Status
@@ -38,8 +38,7 @@ EXPIRY_SECONDS = 15 * 60
 _WORKER_LOST = Failed(Cause.LOST, "the worker that was making the call was lost", Ran.MAYBE)
 
 
-@dataclass(frozen=True, slots=True)
-class Send:
+class Send(NamedTuple):
     """One worker's try at the send that a record was ready for."""
 
     position: tuple[int, int]

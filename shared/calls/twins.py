@@ -12,7 +12,8 @@ from typing import ClassVar
 from weakref import WeakValueDictionary
 
 from ..api.statuses import COMPLETED
-from ..store import Conflict, Documents, Sealer, Store, Stored, StoreError
+from ..store import Conflict, Damaged, Documents, Sealer, Store, Stored, StoreError
+from ..telemetry import log
 from . import states
 from .keys import fingerprint
 from .ledger import Ledger
@@ -52,7 +53,7 @@ class Twins:
                 while True:
                     with suppress(Conflict):
                         return await self._resolve(call, turn_id, may_join, name, listed)
-                    listed = await self.documents.read(name)
+                    listed = await self._read_list(name)
         except StoreError as error:
             raise NotAccepted(error) from None
 
@@ -89,6 +90,13 @@ class Twins:
         kept = {each: turn for each, turn in entries.items() if each not in spent}
         await self.documents.write(name, _listing(kept | {call.id: turn_id}), listed)
         return call
+
+    async def _read_list(self, name: str) -> Stored[TwinList] | None:
+        try:
+            return await self.documents.read(name)
+        except Damaged as error:
+            log.warning("%s, and is begun again", error)
+            return Stored(TwinList({}), error.etag, ())
 
     async def _read(self, call_id: str) -> Stored[Record] | None:
         stored = await self._ledger.read(call_id)

@@ -1,7 +1,7 @@
 """What a model is told of a call: its result as text and images, or what went wrong and what to do about it."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import jsontext
@@ -34,6 +34,10 @@ _IF_IT_MAY_HAVE_RUN = (
     "The tool may have run. If it changes anything, do not call it again: "
     "check with a tool that only reads, or tell the user that the outcome is unknown."
 )
+_IF_IT_WAS_NOT_COMPARED = (
+    "This request started nothing, but if it repeats an earlier one, that one may still have run. "
+    "You may try once more with the same arguments, or tell the user."
+)
 _IF_IT_MAY_REPEAT = (
     "This call was not sent. Check first, with a tool that only reads, whether the earlier one took effect, "
     "and tell the user what you find. Do not call it again, or with other arguments to the same end."
@@ -62,12 +66,21 @@ def answer_to(call: Call) -> Answer:
     return Answer(text, images)
 
 
+def with_dropped_nulls(answer: Answer, fields: tuple[str, ...] | None) -> Answer:
+    if not fields:
+        return answer
+    note = f"[The tool takes no null for {', '.join(fields)}, so that was left out of the call, and not cleared.]"
+    return replace(answer, text=f"{answer.text}\n{note}")
+
+
 def explain_failure(error: CallError) -> str:
     wait = f" Wait {error.retry_after:.0f} seconds first." if error.retry_after else ""
     if error.may_have_run:
         advice = f"{_IF_IT_MAY_HAVE_RUN} {_ADVICE.get(error.code, '')}".strip()
     elif error.code == "possible_repeat":
         advice = _IF_IT_MAY_REPEAT
+    elif error.code in ("unavailable", "rate_limited"):  # These come before the gateway has looked for a twin.
+        advice = f"{_IF_IT_WAS_NOT_COMPARED}{wait}"
     else:
         advice = f"The tool did not run. {_ADVICE.get(error.code, 'You may try once more, or tell the user.')}{wait}"
     return f"The call failed ({error.code}): {error.message.rstrip('.')}. {advice}"

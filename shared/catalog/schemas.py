@@ -8,35 +8,9 @@ from ..errors import Problem
 from ..jsontext import Object
 from ..text import one_line
 from ..upstream.protocol import header_annotation_fault
+from .nullable import with_standard_nulls
 
 _OPTIONAL_PARTS = {"description": str, "title": str, "annotations": dict, "outputSchema": dict, "_meta": dict}
-_HOLDS_SCHEMAS = (
-    *("items", "prefixItems", "additionalItems", "contains", "additionalProperties", "unevaluatedProperties"),
-    *("anyOf", "oneOf", "allOf", "if", "then", "else"),
-)
-_NAMES_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-_MAY_REFUSE_NULL = ("$ref", "anyOf", "oneOf", "allOf", "not", "const")
-
-
-def with_standard_nulls(schema: Any) -> Any:
-    """The schema, with OpenAPI's `nullable: true` and Swagger's `x-nullable` said in JSON Schema's own words."""
-    if isinstance(schema, list):
-        return list(map(with_standard_nulls, schema))
-    if not isinstance(schema, dict):
-        return schema
-    schema = schema | {key: with_standard_nulls(schema[key]) for key in _HOLDS_SCHEMAS if key in schema}
-    for key in _NAMES_SCHEMAS:
-        if isinstance(schema.get(key), dict):
-            schema[key] = {name: with_standard_nulls(each) for name, each in schema[key].items()}
-    if schema.get("nullable") is not True and schema.get("x-nullable") is not True:
-        return schema
-    if isinstance(types := schema.get("type"), str | list) and "null" not in types:
-        schema["type"] = [types, "null"] if isinstance(types, str) else [*types, "null"]
-    if isinstance(values := schema.get("enum"), list) and None not in values:
-        schema["enum"] = [*values, None]
-    if rest := {key: schema.pop(key) for key in _MAY_REFUSE_NULL if key in schema}:
-        schema["anyOf"] = [rest, {"type": "null"}]
-    return schema
 
 
 def compile_schema(schema: Object) -> jsonschema_rs.Validator:

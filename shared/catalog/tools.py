@@ -15,7 +15,8 @@ from ..settings import Settings
 from ..upstream.protocol import mirrors_arguments
 from .effects import EffectSource, effect_of
 from .listing import Listing
-from .schemas import compile_schema, with_standard_nulls
+from .nullable import with_standard_nulls
+from .schemas import compile_schema
 
 _NO_RULE = ToolRule.model_construct()
 
@@ -45,8 +46,7 @@ class Tool:
     @cached_property
     def schema(self) -> Object:
         """What arguments are checked against, and the providers' forms are made from."""
-        schema: Object = with_standard_nulls(self.definition["inputSchema"])
-        return schema
+        return with_standard_nulls(self.definition["inputSchema"])
 
     @cached_property
     def validator(self) -> jsonschema_rs.Validator:

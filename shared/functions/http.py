@@ -105,7 +105,7 @@ def blueprint(gateway: Gateway, engine: DurableEngine, routes: Iterable[Route]) 
 
 
 async def serve(gateway: Gateway, route: Route, http: func.HttpRequest) -> func.HttpResponse:
-    headers = {name: http.headers[name] for name in http.headers}
+    headers = dict(http.headers)
     request_id = request_id_of(headers)
     with Span(f"{http.method} /{route.path}", SpanKind.SERVER, traceparent_of(headers), {}) as span:
         headers["traceparent"] = span.traceparent

@@ -36,18 +36,18 @@ class HttpTriggers:
         self._room: int = settings["maxOutstandingRequests"]
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        for pattern, function in self._routes.get(request.method, ()):
-            if match := pattern.fullmatch(request.path):  # The path is decoded, so `%2F` ends a parameter.
-                return await self._invoke(function, request, match.groupdict())
-        return await self._fallback(request)
-
-    async def _invoke(self, function: Function, request: web.BaseRequest, params: dict[str, str]) -> web.Response:
+        path = request.path  # It is decoded, so `%2F` ends a parameter.
+        for pattern, function in self._routes.get(request.method, ()):  # noqa: B007
+            if match := pattern.fullmatch(path):
+                break
+        else:
+            return await self._fallback(request)
         if not self._room:
             return web.Response(status=429)
         self._room -= 1
         try:
             async with self._slots:
-                response: func.HttpResponse = await function.invoke(await _convert(request, params))
+                response: func.HttpResponse = await function.invoke(await _convert(request, match.groupdict()))
         except (ConnectionError, web.RequestPayloadError):
             return web.Response(status=400)
         finally:
@@ -61,7 +61,7 @@ async def _convert(request: web.BaseRequest, route_params: dict[str, str]) -> fu
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         request.writer.output_size = 0
     # A little more than the app takes, so that the refusal is the app's own, as it is on Azure.
-    body = bytearray()
+    body = bytearray(request.content.read_nowait())
     while len(body) <= MAX_REQUEST_BYTES and not request.content.at_eof():
         body += await request.content.readany()
     url = f"http://{headers.get('Host', LOOPBACK)}{request.raw_path}"

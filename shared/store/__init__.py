@@ -1,13 +1,14 @@
 """State that every instance shares: Blob Storage, or a folder."""
 
 from ..settings import Settings
-from .documents import Documents, Kind, Stored, Unreadable
+from .documents import Damaged, Documents, Kind, Stored, Unreadable
 from .interface import ANY, Conflict, Item, Listed, Store, StoreError, WriteInDoubt
 from .sealing import Sealer, SealError
 
 __all__ = [
     "ANY",
     "Conflict",
+    "Damaged",
     "Documents",
     "Item",
     "Kind",

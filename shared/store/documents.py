@@ -32,6 +32,10 @@ class Unreadable(StoreError):
         self.etag = etag
 
 
+class Damaged(Unreadable):
+    """No release could read it, so it may be replaced or removed."""
+
+
 @dataclass(frozen=True, slots=True)
 class Stored[T]:
     value: T
@@ -116,7 +120,7 @@ class Documents[T: Kind]:
             value, writers = _adapter(self._kind).validate_python(document["value"]), tuple(document["writers"])
             return Stored(value, etag, writers, unknown_in(document, _Envelope(document["format"], writers, value)))
         except (ValueError, KeyError, TypeError):
-            raise Unreadable(f"{self.folder}{name} is damaged", etag) from None
+            raise Damaged(f"{self.folder}{name} is damaged", etag) from None
 
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)

@@ -1,6 +1,7 @@
 """From what the model wrote to calls that are ready to start. One that is wrong fails alone."""
 
 import asyncio
+from dataclasses import replace
 
 from .. import jsontext
 from ..api.calls import Call, CallRequest, TurnRequest
@@ -65,17 +66,21 @@ async def plan(
         if isinstance(admitted, Call):
             return Slot(each.id, admitted.id, admitted.tool, ended=admitted), None
         assert isinstance(admitted, Prepared)  # A call in a turn joins no other.
-        record = admitted.record
-        return Slot(each.id, record.id, record.tool, pending=record, dropped=tuple(dropped) or None), admitted
+        if dropped:
+            admitted = replace(admitted, record=replace(admitted.record, dropped_nulls=tuple(dropped)))
+        return Slot(each.id, admitted.record.id, admitted.record.tool, pending=admitted.record), admitted
 
-    plans = await asyncio.gather(*(admit(*each) for each in written.items()))
-    firsts: dict[str, Plan] = {}
-    return [firsts.setdefault(_identity(*each), each) for each in plans]
+    # A call that is written twice under one `tool_call_id` is one call, even if it is spelt in two ways.
+    # Some providers give different calls one id, so the id alone does not decide.
+    spellings = [jsontext.digest(each) for each in written.values()]
+    distinct = dict(zip(spellings, written.items(), strict=True))
+    plans = dict(zip(distinct, await asyncio.gather(*(admit(*each) for each in distinct.values())), strict=True))
+    meanings: dict[str, Plan] = {}
+    return [meanings.setdefault(_meaning(*plans[each]), plans[each]) for each in spellings]
 
 
-def _identity(slot: Slot, prepared: Prepared | None) -> str:
-    """The same durable call under the same `tool_call_id` is one call. Some providers give different calls one id."""
-    if prepared is None or prepared.inline:
+def _meaning(slot: Slot, prepared: Prepared | None) -> str:
+    if prepared is None or prepared.record.effect == "read":
         return slot.call_id
     return jsontext.value_digest(slot.tool_call_id, slot.tool, prepared.record.arguments)
 

@@ -19,8 +19,6 @@ class Slot:
     """A call that has no record: it was refused, built in, or answered inline."""
     pending: Record | None = None
     """A call that may not have been started. Whoever finds it starts it; its id makes that safe."""
-    dropped: tuple[str, ...] | None = None
-    """The nulls that were left out of a write's arguments, of which the model must be told."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

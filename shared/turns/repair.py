@@ -5,10 +5,10 @@ array has `items`.
 """
 
 from typing import Any
-from urllib.parse import unquote
 
 import jsonschema_rs
 
+from ..catalog.nullable import pointed_to
 from ..jsontext import Object
 
 COMBINERS = ("anyOf", "oneOf", "allOf")
@@ -73,13 +73,7 @@ class _Inliner:
         return _completed(schema)
 
     def _referred(self, reference: str, entered: tuple[str, ...], depth: int) -> Object:
-        target: Any = self._root if reference == "#" or reference.startswith("#/") else None
-        for part in unquote(reference).split("/")[1:]:
-            children = (
-                dict(enumerate(target)) if isinstance(target, list) else target if isinstance(target, dict) else {}
-            )
-            name = part.replace("~1", "/").replace("~0", "~")
-            target = next((child for key, child in children.items() if str(key) == name), None)
+        target = pointed_to(self._root, reference)
         if reference in entered and isinstance(target, dict):
             return self.copy({"type": target.get("type"), "description": "Nested, of the same shape."}, entered, depth)
         return self.copy(target, (*entered, reference), depth + 1)

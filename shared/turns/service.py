@@ -24,7 +24,7 @@ from ..errors import Problem
 from ..store import Documents, Store, Stored, StoreError
 from .plan import plan, written_calls
 from .record import TURNS, Slot, TurnRecord, failed_call, labels_of
-from .view import view, with_messages
+from .view import full_view, view
 
 _PENDING_WAIT_SECONDS = 1
 """While a call cannot be started, its caller is answered this soon, so that the next poll tries again."""
@@ -68,7 +68,10 @@ class Turns:
         if stored and not is_new:
             turn = await self._start_pending(stored)
         else:
-            turn = replace(turn, slots=tuple(await asyncio.gather(*(self._start(*each, wait) for each in plans))))
+            distinct = {slot.call_id: (slot, prepared) for slot, prepared in plans}
+            started = await asyncio.gather(*(self._start(*each, wait) for each in distinct.values()))
+            slots = {slot.call_id: slot for slot in started}
+            turn = replace(turn, slots=tuple(slots[slot.call_id] for slot in turn.slots))
             if stored:
                 turn = await self._note_started(stored, turn)
             elif not all(slot.ended for slot in turn.slots):  # A read has been handed to the orchestrator.
@@ -93,9 +96,7 @@ class Turns:
         started = tuple(replace(slot, pending=None) for slot in stored.value.slots)
         turn = await self._note_started(stored, replace(stored.value, slots=started))
         ended = await asyncio.gather(*map(self._ledger.cancel, await self._records(turn)))
-        return await with_messages(
-            view(turn, [each.value for each in ended], self._ledger.clock()), turn, self._results
-        )
+        return await full_view(turn, [each.value for each in ended], self._ledger.clock(), self._results)
 
     async def sweep(self, *, after_outage: bool) -> None:
         """Start the calls of turns whose request died, and which nobody is asking about."""
@@ -104,12 +105,12 @@ class Turns:
                 await self._start_pending(stored)
 
     async def _follow(self, turn: TurnRecord, seconds: float, until: Callable[[Turn], bool]) -> Turn:
-        def seen(records: list[Record]) -> Turn:
-            return view(turn, records, self._ledger.clock())
-
+        clock = self._ledger.clock
         seconds = min(seconds, _PENDING_WAIT_SECONDS) if turn.is_open else seconds
-        records = await self._calls.wait(await self._records(turn), seconds, lambda records: until(seen(records)))
-        return await with_messages(seen(records), turn, self._results)
+        records = await self._calls.wait(
+            await self._records(turn), seconds, lambda seen: until(view(turn, seen, clock()))
+        )
+        return await full_view(turn, records, clock(), self._results)
 
     async def _records(self, turn: TurnRecord) -> list[Stored[Record]]:
         ids = dict.fromkeys(slot.call_id for slot in turn.slots if not slot.ended)

@@ -7,7 +7,7 @@ from ..api.calls import Call, CallError, Turn
 from ..api.statuses import AWAITING_APPROVAL, COMPLETED, RUNNING, TurnStatus
 from ..calls.record import Record
 from ..calls.results import Results
-from ..calls.wording import Answer
+from ..calls.wording import with_dropped_nulls
 from .providers import PROVIDERS
 from .record import Slot, TurnRecord, failed_call
 
@@ -34,16 +34,15 @@ def view(turn: TurnRecord, records: list[Record] | None, now: float) -> Turn:
     return Turn(turn.id, status, version, calls, None)
 
 
-async def with_messages(seen: Turn, turn: TurnRecord, results: Results) -> Turn:
+async def full_view(turn: TurnRecord, records: list[Record], now: float, results: Results) -> Turn:
+    """With its messages, if it has ended."""
+    seen = view(turn, records, now)
     if seen.is_open:
         return seen
+    dropped = {record.id: record.dropped_nulls for record in records}
     answers = await asyncio.gather(*(results.answer(turn.owner, call, turn.max_result_chars) for call in seen.calls))
-    pairs = [(slot.tool_call_id, _noted(answer, slot)) for slot, answer in zip(turn.slots, answers, strict=True)]
+    pairs = [
+        (slot.tool_call_id, with_dropped_nulls(answer, dropped.get(slot.call_id)))
+        for slot, answer in zip(turn.slots, answers, strict=True)
+    ]
     return replace(seen, messages=PROVIDERS[turn.format].reply(pairs))
-
-
-def _noted(answer: Answer, slot: Slot) -> Answer:
-    if not slot.dropped:
-        return answer
-    note = f"[The tool takes no null for {', '.join(slot.dropped)}, so that was left out of the call, and not cleared.]"
-    return replace(answer, text=f"{answer.text}\n{note}")

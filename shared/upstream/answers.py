@@ -122,7 +122,8 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes | None, request
     if cause := _REFUSING_STATUSES.get(status) or _REFUSING_CODES.get(code or 0):
         return Failed(cause, said, Ran.REFUSED, status, code, wait)
     if message is None:  # What cannot be read cannot be shown not to be an answer.
-        may_answer = body is None or is_stream(headers) or text.startswith(("{", "["))
+        is_json = text.startswith(("{", "[")) or (bool(text) and "json" in headers.get("Content-Type", "").lower())
+        may_answer = body is None or is_json or is_stream(headers)
     else:
         may_answer = any(_has_id(each, request_id) for each in (message if isinstance(message, list) else [message]))
     return _rejection(message if is_error else {}, said, Ran.MAYBE if may_answer else Ran.REFUSED, status)

@@ -51,9 +51,9 @@ class Connection:
         credentials: Credentials,
         params: Object,
         mirrored_schema: Object | None,
+        on_progress: Callable[[Progress], None] | None,
         *,
         fresh: bool,
-        on_progress: Callable[[Progress], None] | None = None,
     ) -> Outcome:
         """Send `tools/call`, once. `fresh` takes a new connection."""
         exchange = Exchange(self._transport, session, credentials, on_progress)
@@ -173,12 +173,17 @@ class Connection:
         self._is_modern = None  # A server that has restarted may have been upgraded, or rolled back.
         if self._sessions.get(credentials.identity) is session:
             del self._sessions[credentials.identity]
-        if failed.ran is Ran.MAYBE:
-            with suppress(Fault):  # From a server that refuses every ping, that refusal proved nothing.
-                control = await self._ping(await self.session(credentials), credentials)
-                if control and (control.status, control.rpc_code) == (ping.status, ping.rpc_code):
-                    return failed
+        if failed.ran is Ran.MAYBE and not await self._takes_pings(credentials):
+            return failed
         return Failed(Cause.SESSION_LOST, failed.message, Ran.REFUSED)
+
+    async def _takes_pings(self, credentials: Credentials) -> bool:
+        """In a new session. From a server that refuses every ping, a refused one proves nothing."""
+        try:
+            failed = await self._ping(await self.session(credentials), credentials)
+        except Fault:
+            return False
+        return failed is None or failed.cause is Cause.UNREADABLE  # Such as a 202, which is no refusal.
 
     async def _ping(self, session: Session, credentials: Credentials) -> Failed | None:
         """How a request that runs no tool fails, if it does. A server that merely has no `ping` is in order."""
@@ -188,5 +193,5 @@ class Connection:
         except Fault as fault:
             return fault.failed if session.is_modern or fault.failed.rpc_code != protocol.METHOD_NOT_FOUND else None
         except TimeoutError:
-            return None
+            return Failed(Cause.TIMEOUT, "", Ran.MAYBE)
         return None

@@ -299,7 +299,7 @@ class Response:
             return next(chunks, b"")
 
         self.status, self.headers = status, headers or {}
-        self.content = SimpleNamespace(readany=readany, is_eof=lambda: True)
+        self.content = SimpleNamespace(readany=readany, is_eof=lambda: True, at_eof=lambda: False)
 
     def release(self):
         """It holds no connection."""

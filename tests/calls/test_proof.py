@@ -182,3 +182,51 @@ async def test_a_handlers_error_is_not_resent_even_if_the_session_is_lost_just_a
     server.script.append(fail_and_restart)
     assert (await gateway.call(WRITE))["error"]["may_have_run"] is True
     assert len(server.runs) == 1
+
+
+@pytest.mark.parametrize("failing", ["initialize", "ping"])
+async def test_a_refused_ping_is_no_proof_when_a_new_session_cannot_be_compared(scripted, launch, failing):
+    """The server refuses every ping and keeps its sessions. It has one 503, just as the gateway checks."""
+
+    async def fail_once(seen):
+        is_check = seen.message["method"] == failing and seen.headers.get("Mcp-Session-Id") != session
+        return await faults.pop()(seen) if is_check and faults else None
+
+    server = await scripted(legacy=True)
+    gateway = await launch(server.entry())
+    await gateway.call(READ)
+    session, faults = server.runs.pop().headers["Mcp-Session-Id"], [do.status(503)]
+    server.on |= {
+        "*": fail_once,
+        "tools/call": do.run_and_error(-32000, status=400),
+        "ping": do.rpc_error(-32000, status=400),
+    }
+    call = await gateway.call(WRITE)
+    assert len(server.runs) == 1
+    assert call["error"]["may_have_run"] is True
+
+
+async def test_a_write_is_not_said_not_to_have_run_when_no_new_session_can_be_had(scripted, launch):
+    server = await scripted(legacy=True)
+    gateway = await launch(server.entry())
+    await gateway.call(READ)
+    server.runs.clear()
+    server.on |= {
+        "initialize": do.rpc_error(-32600, "Server already initialized", 400),
+        "tools/call": do.run_and_error(-32000, status=400),
+        "ping": do.rpc_error(-32000, status=400),
+    }
+    call = await gateway.call(WRITE)
+    assert len(server.runs) == 1
+    assert call["error"]["may_have_run"] is True
+
+
+async def test_a_handlers_error_in_utf_16_may_have_run(gateway, server):
+    async def answer(seen):
+        text = seen.error(-32603, "Saved, but the invite could not be sent").text
+        return await do.body(text.encode("utf-16"), status=400)(seen)
+
+    server.script.append(answer)
+    call = await gateway.call(WRITE)
+    assert len(server.runs) == 1
+    assert call["error"]["may_have_run"] is True

@@ -7,7 +7,10 @@ import time
 
 import pytest
 
+from shared.store.folder import FolderStore
+
 from ..support import scripted as do
+from ..support.faulty_store import FaultyStore
 from ..support.harness import COLLEAGUE, SELLER, eventually, user
 from ..support.model_calls import FORMATS, call_on_mcp, run_turn, tool_call
 from ..support.processes import clean_environment
@@ -283,3 +286,48 @@ async def test_a_whole_number_is_the_same_argument_however_it_is_written(gateway
     await run_turn(gateway, tool_call(WRITE, {"amount": 20}))
     turn = await run_turn(gateway, tool_call(WRITE, {"amount": 20.0}))
     assert turn["calls"][0]["error"]["code"] == "possible_repeat"
+
+
+@pytest.mark.parametrize("who", [SELLER, user(key="k")], ids=["no key", "a key"])
+async def test_a_retry_on_mcp_while_the_store_is_down_is_not_told_that_the_tool_did_not_run(
+    launch, server, tmp_path, who
+):
+    store, gate = FaultyStore(FolderStore(tmp_path / "state/store")), asyncio.Event()
+    gateway = await launch(server.entry(), parts={"store": store})
+    server.script.append(do.after(gate))
+    first = asyncio.create_task(call_on_mcp(gateway, WRITE, who=who))
+    await eventually(lambda: server.runs)
+    store.is_down = True
+    retry = await call_on_mcp(gateway, WRITE, who=who)
+    store.is_down = False
+    gate.set()
+    await first
+    assert "The tool did not run" not in retry["content"][0]["text"]
+
+
+async def test_a_twin_of_a_write_in_doubt_that_meets_the_rate_limit_is_not_told_to_try_again(launch, server):
+    gateway = await launch(server.entry(), GATEWAY_USER_CALLS_PER_MINUTE=1)
+    server.script.append(do.run_and_drop)
+    await call_on_mcp(gateway, WRITE)
+    twin = await call_on_mcp(gateway, WRITE)
+    assert len(server.runs) == 1
+    assert "The tool did not run" not in twin["content"][0]["text"]
+
+
+async def test_a_write_that_a_turn_holds_twice_with_one_id_has_one_outcome_at_the_rate_limit(launch, server):
+    gateway = await launch(server.entry(), GATEWAY_USER_CALLS_PER_MINUTE=1)
+    turn = await run_turn(gateway, tool_call(WRITE), tool_call(WRITE))
+    assert len(server.runs) == 1
+    assert [call["status"] for call in turn["calls"]] == ["completed", "completed"]
+
+
+async def test_a_damaged_list_of_twins_does_not_stop_its_write_for_good(launch, server, tmp_path):
+    store = FolderStore(tmp_path / "state/store")
+    gateway = await launch(server.entry(), parts={"store": store}, GATEWAY_RETENTION_HOURS=0.5 / 3600)
+    await call_on_mcp(gateway, WRITE)
+    (item,) = [item async for item in store.scan("twins/")]
+    await store.put(item.key, b"{", item.etag)
+    await asyncio.sleep(0.6)
+    await gateway.gateway.remove_old_records()
+    await call_on_mcp(gateway, WRITE)
+    assert len(server.runs) == 2

@@ -14,9 +14,23 @@ WRITES = [
     "search_replace_text",
     "find_and_replace",
     "view_rename",
+    "list_change_status",
+    "list_place_order",
+    "list_unarchive",
+    "list_duplicate",
+    "get_set_value",
     "get_or_create_user",
 ]
-READS = ["get_call_log", "list_open_deals", "get_commit", "get_merge_request", "getCallLog", "search_accounts"]
+READS = [
+    "get_call_log",
+    "list_open_deals",
+    "get_commit",
+    "get_merge_request",
+    "getCallLog",
+    "search_accounts",
+    "get_sync_status",
+    "list_merge_requests",
+]
 
 
 async def effects(gateway):

@@ -116,3 +116,46 @@ async def test_nullable_allows_nothing_more(contacts, phone, value):
     response = await gateway.post_call(WRITE, {"id": "7", "phone": value})
     assert sent(server) == []
     assert response.json()["code"] == "invalid_arguments"
+
+
+async def test_a_null_that_is_allowed_under_components_is_sent(scripted, launch):
+    schema = {
+        "type": "object",
+        "properties": {"phone": {"$ref": "#/components/schemas/Phone"}},
+        "components": {"schemas": {"Phone": NULLABLE}},
+    }
+    server = await scripted([tool(WRITE, schema)])
+    await run_turn(await launch(server.entry()), tool_call(WRITE, {"phone": None}), strict=True)
+    assert [run.params["arguments"] for run in server.runs] == [{"phone": None}]
+
+
+@pytest.mark.parametrize(
+    "other", [{"type": "null"}, {"type": "integer", "nullable": True}], ids=["null", "also nullable"]
+)
+async def test_a_null_that_two_branches_of_one_of_take_is_sent(scripted, launch, other):
+    schema = {"type": "object", "properties": {"phone": {"oneOf": [NULLABLE, other]}}}
+    server = await scripted([tool(WRITE, schema)])
+    await (await launch(server.entry())).post_call(WRITE, {"phone": None})
+    assert [run.params["arguments"] for run in server.runs] == [{"phone": None}]
+
+
+@pytest.mark.parametrize("combiner", ["anyOf", "oneOf"])
+async def test_a_reference_into_a_nullable_union_keeps_its_meaning(scripted, launch, combiner):
+    properties = {
+        "home": {combiner: [TEXT, {"type": "integer"}], "nullable": True},
+        "work": {"$ref": f"#/properties/home/{combiner}/1"},
+    }
+    server = await scripted([tool(WRITE, {"type": "object", "properties": properties})])
+    response = await (await launch(server.entry())).post_call(WRITE, {"work": 5})
+    assert response.is_success, response.text
+    assert len(server.runs) == 1
+
+
+async def test_a_model_that_reads_a_held_writes_result_is_told_of_its_dropped_null(scripted, launch):
+    server = await scripted([tool(WRITE, {"type": "object", "properties": {"id": TEXT, "phone": TEXT}})])
+    gateway = await launch(server.entry(Approval="user"))
+    (call,) = (await run_turn(gateway, tool_call(WRITE, {"id": "7", "phone": None})))["calls"]
+    await gateway.send("POST", f"calls/{call['id']}/approval", json={"approved": True})
+    await gateway.ended(call)
+    read = await run_turn(gateway, tool_call("gateway__read_result", {"handle": call["id"]}))
+    assert "phone" in read["messages"][0]["content"]
