@@ -31,6 +31,16 @@ def dumps(value: Any) -> bytes:
     return _encode(value).encode("utf-8", "backslashreplace")
 
 
+async def aloads(data: bytes | str, *, max_depth: int | None = None) -> Any:
+    """`loads`, for a text whose size a caller or a server decides."""
+    return loads(data, max_depth=max_depth)
+
+
+async def adumps(value: Any) -> bytes:
+    """`dumps`, for a value whose size a caller or a server decides."""
+    return dumps(value)
+
+
 def digest(*values: Any) -> str:
     """32 hexadecimal digits that are the same for equal JSON values, whatever the order of their keys."""
     return hashlib.sha256(_encode_sorted(values).encode()).hexdigest()[:32]
