@@ -9,10 +9,13 @@ from aiohttp.abc import AbstractResolver
 from .auth import authenticator_for
 from .calls import Admission, Calls, Engine, Executor, Ledger, Runner
 from .calls.builtins import Builtins
+from .calls.content import stowed as stowed_call
 from .calls.lanes import Lanes
 from .calls.results import Results
 from .calls.retention import remove_expired
+from .calls.shares import REQUESTS, Shares
 from .calls.twins import Twins
+from .calls.watcher import Watcher
 from .catalog import Catalog
 from .catalog.personal import PersonalListings
 from .catalog.pins import Pins
@@ -21,8 +24,10 @@ from .catalog.search import Search
 from .registry.editor import Editor
 from .registry.variables import Variables
 from .settings import Settings
-from .store import Sealer, Store, open_store
+from .store import Contents, Sealer, Store, open_store
+from .store.resealing import reseal_documents, reseal_values
 from .turns import Turns
+from .turns.content import stowed as stowed_turn
 from .upstream import Keyring, Upstreams
 
 
@@ -49,28 +54,41 @@ class Gateway:
         self.catalog = Catalog(settings, self.snapshots, self.personal, self.keyring)
         self.editor = Editor(settings, self.snapshots.source)
         self.search = Search(settings)
-        self.ledger = ledger = Ledger(self.store, engine, settings.lease_seconds, clock)
+        contents, requests, lanes = Contents(self.store, sealer), Shares(REQUESTS), Lanes()
+        self.ledger = ledger = Ledger(self.store, contents, engine, settings.lease_seconds, clock)
         self.twins = Twins(self.store, ledger, sealer)
         ledger.on_end.append(self.twins.note_end)
-        results, lanes = Results(self.store, ledger), Lanes()
-        builtins = Builtins(self.catalog, self.search, results)
+        self._watcher = Watcher(ledger, requests)
+        self.results = Results(self.store, ledger, self._watcher)
+        builtins = Builtins(self.catalog, self.search, self.results)
         admission = Admission(settings, self.catalog, builtins, lanes, self.twins, ledger, sealer)
-        executor = Executor(self.upstreams, self.keyring, sealer, clock)
-        self.calls = Calls(admission, executor, lanes, ledger, sealer)
+        executor = Executor(self.upstreams, self.keyring, contents, clock)
+        self.calls = Calls(admission, executor, lanes, ledger, self._watcher, requests)
         self.runner = Runner(ledger, admission, executor)
-        self.turns = Turns(self.store, ledger, self.calls, results)
+        self.turns = Turns(self.store, ledger, self.calls, self.results)
 
     async def sweep(self, *, after_outage: bool) -> None:
         await self.ledger.sweep(after_outage=after_outage)
         await self.turns.sweep(after_outage=after_outage)
 
     async def remove_old_records(self) -> None:
-        before = self.ledger.clock() - self.settings.retention_hours * 3600
-        await remove_expired(self.store, before, [self.turns.documents, self.twins.documents])
-        await self.variables.reseal()
+        now = self.ledger.clock()
+        before = now - self.settings.retention_hours * 3600
+        await remove_expired(self.store, now, before, [self.turns.documents, self.twins.documents])
+        await self._reseal()
         await self.engine.purge(before)
 
+    async def _reseal(self) -> None:
+        store, contents = self.store, self.ledger.contents
+        sealer = contents.sealer
+        await self.variables.reseal()
+        await reseal_documents(store, sealer, self.ledger.documents, lambda _, call: stowed_call(call, contents))
+        await reseal_documents(store, sealer, self.turns.documents, lambda _, turn: stowed_turn(turn, contents))
+        await reseal_documents(store, sealer, self.results.documents, self.results.resealed)
+        await reseal_values(store, contents)
+
     async def close(self) -> None:
+        await self._watcher.close()
         await asyncio.gather(
             self.upstreams.close(), self.snapshots.source.close(), self.engine.close(), self.store.close()
         )

@@ -9,9 +9,11 @@ import pytest
 from typer.testing import CliRunner
 
 from shared.cli import app
+from shared.store.folder import FolderStore
 
 from .support.cosmos import Cosmos, cosmos_server
 from .support.entra import Entra
+from .support.faulty_store import FaultyStore
 from .support.harness import Running
 from .support.processes import Azurite
 from .support.programs import need
@@ -64,6 +66,12 @@ def launch(stack, tmp_path):
         return await running.start()
 
     return start
+
+
+@pytest.fixture
+def store(tmp_path):
+    """The store of this test's gateways, behind scripted faults for those that are given it."""
+    return FaultyStore(FolderStore(tmp_path / "state/store"))
 
 
 @pytest.fixture

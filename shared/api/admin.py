@@ -137,6 +137,27 @@ class CallSummary:
     created_at: str
     finished_at: str | None
     timeline: list[AttemptSummary]
+    arguments: dict[str, Any] | None = None
+    result: dict[str, Any] | None = None
+
+
+class ContentQuery(Query):
+    content: bool = Field(False, description="Add the call's arguments and result. That is audited.")
+
+
+class ErasureQuery(Query):
+    workspace: Name | None = Field(None, description="Also look here for variables that version 0.1.0 stored.")
+
+
+@dataclass(frozen=True, slots=True)
+class Erasure:
+    """How many of each were found."""
+
+    cancelled: int
+    calls: int
+    turns: int
+    results: int
+    variables: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ from ..upstream.outcomes import Cause, unsent
 from .builtins import BUILTINS, Builtins, unwrapped
 from .execution import Prepared
 from .extra_headers import open_headers, refused_header, seal_headers
-from .keys import is_resend, key_conflict, keyed_id
+from .keys import fingerprint, is_resend, key_conflict, keyed_id
 from .lanes import Lanes
 from .ledger import Ledger
 from .rate import RateLimit
@@ -141,4 +141,6 @@ class Admission:
             ready_at=now,
             due_at=now + self._ledger.lease,
         )
+        if not inline:
+            record.fingerprint = fingerprint(record, self._sealer)
         return Prepared(record, tool, inline)

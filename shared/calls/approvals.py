@@ -1,12 +1,16 @@
 """Calls that wait for a person. Approval is a state of the record; nothing runs or sleeps meanwhile."""
 
+from .. import memory
 from ..api.calls import Call
+from ..api.limits import MAX_APPROVAL_LIST_BYTES
 from ..api.statuses import AWAITING_APPROVAL, CANCELLED
 from ..auth import Caller
 from ..errors import Problem
 from ..store import Stored
+from ..store.contents import weight_of
 from ..telemetry import audit
 from . import states
+from .content import shown
 from .ledger import Ledger
 from .record import Record
 
@@ -22,16 +26,16 @@ def may_decide(caller: Caller, call: Record) -> bool:
 
 
 async def waiting_for(ledger: Ledger, caller: Caller) -> list[Call]:
-    """Oldest first."""
-    now = ledger.clock()
-    held = [
-        stored.value
-        async for stored in ledger.needing_approval.scan()
-        if stored.value.status == AWAITING_APPROVAL
-        and may_decide(caller, stored.value)
-        and not states.aged(stored.value, now)
-    ]
-    return [call.as_call(now) for call in sorted(held, key=lambda call: call.created_at)]
+    """Oldest first. Calls with large arguments are listed while there is room, and the rest as those are decided."""
+    now, listed, weight = ledger.clock(), [], 0
+    for call in sorted(await ledger.held_for(caller), key=lambda call: call.created_at):
+        more = weight_of(call.arguments)
+        has_room = not (weight and more) or weight + more <= MAX_APPROVAL_LIST_BYTES
+        if has_room and call.status == AWAITING_APPROVAL and may_decide(caller, call) and not states.expired(call, now):
+            listed.append(call)
+            weight += more
+    await memory.cover(weight, caller.owner)
+    return [await shown(call, ledger.contents, caller, now, is_covered=True) for call in listed]
 
 
 async def decide(ledger: Ledger, caller: Caller, stored: Stored[Record], approved: bool, reason: str | None) -> Call:
@@ -41,7 +45,7 @@ async def decide(ledger: Ledger, caller: Caller, stored: Stored[Record], approve
         approver = stored.value.approval.approver
         who = "the user who made it" if approver == "user" else f"another person, who holds the role {approver}"
         raise Problem("forbidden", f"This call must be decided by {who}.")
-    stored, applied = await ledger.change(
+    stored, applied = await ledger.decide(
         stored, lambda call: states.decided(call, approved, caller.email, reason, ledger.clock(), ledger.lease)
     )
     call, decision = stored.value, "approved" if approved else "denied"
@@ -50,4 +54,4 @@ async def decide(ledger: Ledger, caller: Caller, stored: Stored[Record], approve
     elif (earlier := call.approval and call.approval.decision) != decision:
         state = earlier or ("cancelled" if call.status == CANCELLED else "left to expire")
         raise Problem("conflict", f"This call has already been {state}.")
-    return call.as_call(ledger.clock())
+    return await ledger.show(call, caller)

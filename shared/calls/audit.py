@@ -18,7 +18,7 @@ def audit_attempt(call: Record, outcome: Outcome, seconds: float) -> None:
 
 
 def audit_end(call: Record, *, durable: bool) -> None:
-    outcome = call.error.code if call.error else "tool_error" if (call.result or {}).get("isError") else "completed"
+    outcome = call.error.code if call.error else "tool_error" if call.is_error else "completed"
     audit(
         "call",
         **call.facts(),

@@ -2,23 +2,22 @@
 
 import asyncio
 import secrets
-import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
 from ..api.calls import Progress
 from ..api.statuses import CANCELLED
 from ..store import Stored, StoreError
-from ..upstream import Outcome
+from ..upstream import Completed, Failed, Outcome
 from . import states
 from .execution import Executor, Lane, Prepared
 from .ledger import Ledger
 from .record import Record
 
 HEARTBEAT_SECONDS = 2
-SAVE_TIMEOUT_SECONDS = 120
-"""How long an outcome is kept in memory for a store that is down."""
+ACTIVITY_TIMEOUT_SECONDS = 2000
+"""An outcome is kept for a store that is down until the activity is this old. Soon after, the host would end it."""
 
 
 class _ClaimLost(Exception):
@@ -30,34 +29,51 @@ class Delivery:
         self._ledger = ledger
         self._stored = stored
         self._send = states.next_send(stored.value, ledger.clock(), secrets.token_hex(8))
+        self._interval = min(HEARTBEAT_SECONDS, ledger.lease / 6)
         self._progress: Progress | None = None
         self._has_progress = asyncio.Event()
 
     async def run(self, executor: Executor, prepared: Prepared) -> Stored[Record]:
-        """Execute the call under a claim, and save the outcome. Returns the latest record."""
-        lane = Lane(lambda: self._claim(prepared.record), self._note_progress)
+        """Execute the call under a claim, which is renewed until the outcome is saved. Returns the latest record."""
+        # It may queue for its server for as long as nobody would take its orchestration for dead.
+        lane = Lane(lambda: self._claim(prepared.record), self._ledger.lease * 2 / 3, self._note_progress)
         sending = asyncio.create_task(executor.execute(prepared, lane))
         heartbeat = asyncio.create_task(self._heartbeat())
         try:
             await asyncio.wait([sending, heartbeat], return_when=asyncio.FIRST_COMPLETED)
+            sending.cancel()
+            await asyncio.wait([sending])
+            if sending.cancelled():
+                return self._stored
+            try:
+                outcome = sending.result()
+            except _ClaimLost:
+                return self._stored
+            except StoreError:
+                # The claim may have been committed. Nothing was sent, so give it back, lest it lapse into doubt.
+                await self._save(lambda call: states.released(call, self._send))
+                raise
+            return await self.settle(outcome)
         finally:
             sending.cancel()
             heartbeat.cancel()
             await asyncio.wait([sending, heartbeat])
-        try:
-            outcome = sending.result()
-        except (asyncio.CancelledError, _ClaimLost):
-            return self._stored
-        except StoreError:
-            # The claim may have been committed. Nothing was sent, so give it back, lest it lapse into "may have run".
-            await self._save(lambda call: states.released(call, self._send))
-            raise
-        return await self.settle(outcome)
 
     async def settle(self, outcome: Outcome) -> Stored[Record]:
-        ledger = self._ledger
-        await self._save(lambda call: states.settled(call, self._send, outcome, ledger.clock(), ledger.lease))
-        return self._stored
+        ledger, call = self._ledger, self._stored.value
+
+        async def keep(value: dict[str, object] | str) -> str:
+            return await self._persist(lambda: ledger.contents.keep(value, call.id, call.caller.owner))
+
+        kept = None
+        if isinstance(outcome, Completed):
+            outcome = replace(outcome, result=(kept := await keep(outcome.result)))
+        elif not isinstance(outcome, Failed):
+            outcome = replace(outcome, state=(kept := await keep(outcome.state)))
+        saved = await self._save(lambda call: states.settled(call, self._send, outcome, ledger.clock(), ledger.lease))
+        if saved.value.is_erased:
+            await self._persist(lambda: ledger.contents.discard(kept, call.id))
+        return saved
 
     async def _claim(self, checked: Record) -> None:
         def transition(call: Record) -> Record | None:
@@ -72,34 +88,42 @@ class Delivery:
         self._progress = progress
         self._has_progress.set()
 
-    async def _save(self, transition: Callable[[Record], Record | None]) -> None:
-        give_up = time.monotonic() + SAVE_TIMEOUT_SECONDS
+    async def _save(self, transition: Callable[[Record], Record | None]) -> Stored[Record]:
+        async def save() -> Stored[Record]:
+            stored, applied = await self._ledger.change(self._stored, transition)
+            # A transition that does not apply to our copy may apply to the latest.
+            if not applied and (latest := await self._ledger.read(stored.value.id, stored)):
+                stored, _ = await self._ledger.change(latest, transition)
+            return stored
+
+        return await self._persist(save)
+
+    async def _persist[T](self, operation: Callable[[], Awaitable[T]]) -> T:
         pause = 0.0
         while True:
             try:
-                # A transition that does not apply to our copy may apply to the latest.
-                self._stored, applied = await self._ledger.change(self._stored, transition)
-                if not applied and (latest := await self._ledger.read(self._stored.value.id, self._stored)):
-                    self._stored, _ = await self._ledger.change(latest, transition)
-                return
+                return await operation()
             except StoreError:
-                if time.monotonic() > give_up:
+                if self._ledger.clock() > self._send.started_at + ACTIVITY_TIMEOUT_SECONDS:
                     raise
                 await asyncio.sleep(pause)
-                pause = min(2 * pause + 0.1, HEARTBEAT_SECONDS)
+                pause = min(2 * pause + 0.1, self._interval)
 
     async def _heartbeat(self) -> None:
         """Returns if the call is cancelled. A send that has only lost its claim goes on, for `late_result`."""
         ledger = self._ledger
-        interval = min(HEARTBEAT_SECONDS, ledger.lease / 4)
+
+        def renew(call: Record) -> Record | None:
+            return states.renewed(call, self._send, self._progress, ledger.clock(), ledger.lease)
+
         while self._stored.value.status != CANCELLED:
-            await asyncio.sleep(interval / 4)
+            await asyncio.sleep(self._interval / 4)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_progress.wait(), interval * 3 / 4)
+                await asyncio.wait_for(self._has_progress.wait(), self._interval * 3 / 4)
             self._has_progress.clear()
             with suppress(StoreError):
                 if states.holds(self._stored.value, self._send):
-                    self._stored, _ = await ledger.change(
-                        self._stored,
-                        lambda call: states.renewed(call, self._send, self._progress, ledger.clock(), ledger.lease),
-                    )
+                    reported = self._progress
+                    self._stored, _ = await ledger.change(self._stored, renew)
+                    if self._progress is reported:  # Saved once, it is no news at the next heartbeat.
+                        self._progress = None

@@ -11,8 +11,9 @@ from opentelemetry.trace import SpanKind
 from ..api.calls import Progress
 from ..catalog import Tool
 from ..catalog.schemas import definition_fault
+from ..fairness import FairSemaphore
 from ..jsontext import Object
-from ..store import Sealer, SealError
+from ..store import Contents, SealError
 from ..telemetry import audit
 from ..tracing import Span
 from ..upstream import Cause, Completed, Credentials, Failed, Fault, Keyring, Outcome, Ran, Upstreams
@@ -20,11 +21,10 @@ from ..upstream.connection import Connection
 from ..upstream.pool import Upstream
 from . import policy
 from .audit import audit_attempt
+from .content import for_sending
 from .extra_headers import open_headers
 from .record import Record
 
-INLINE_QUEUE_SECONDS = 2
-"""How long a read waits for a saturated server before it is handed to the orchestrator."""
 NEW_SESSION_SECONDS = 0.1
 
 _BUSY = Failed(Cause.BUSY, "the server has as many calls as it may have at once", Ran.NOT_SENT)
@@ -44,16 +44,18 @@ class Lane(NamedTuple):
 
     claim: Callable[[], Awaitable[None]]
     """Awaited when all is ready and `tools/call` is about to go out. If it raises, nothing is sent."""
+    queue_seconds: float
+    """How long to wait for a server that has no room."""
     on_progress: Callable[[Progress], None] | None = None
     wait: float | None = None
     """How long a caller who is waiting inline can stay."""
 
 
 class Executor:
-    def __init__(self, upstreams: Upstreams, keyring: Keyring, sealer: Sealer, clock: Callable[[], float]) -> None:
+    def __init__(self, upstreams: Upstreams, keyring: Keyring, contents: Contents, clock: Callable[[], float]) -> None:
         self._upstreams = upstreams
         self._keyring = keyring
-        self._sealer = sealer
+        self._contents = contents
         self._clock = clock
 
     async def execute(self, prepared: Prepared, lane: Lane) -> Outcome:
@@ -61,25 +63,31 @@ class Executor:
         call, entry, started_at = prepared.record, prepared.tool.entry, self._clock()
         outcome: Outcome
         try:
-            credentials = await self._keyring.credentials(entry, call.caller, open_headers(call, self._sealer))
+            credentials = await self._keyring.credentials(entry, call.caller, open_headers(call, self._contents.sealer))
             upstream = self._upstreams.of(entry)
         except SealError as error:
             outcome = Failed(Cause.SEALED, str(error), Ran.NOT_SENT)
         except Fault as fault:
             outcome = fault.failed
         else:
-            if not await _take_slot(upstream.slots, 0 if lane.wait is None else INLINE_QUEUE_SECONDS):
+            if not upstream.slots.try_acquire(owner := call.caller.owner) and not await _queue(
+                upstream.slots, owner, lane.queue_seconds
+            ):
                 return _BUSY
             try:
+                if lane.wait is None:  # Only now, so that calls in the queue take no memory.
+                    prepared = replace(prepared, record=await for_sending(call, self._contents))
                 with _span(call) as span:
                     credentials.tracing["traceparent"] = span.traceparent
                     outcome = await self._guarded(prepared, lane, upstream, credentials, started_at)
                     if isinstance(outcome, Failed):
                         span.fail(outcome.cause)
-                    elif isinstance(outcome, Completed) and outcome.result.get("isError"):
+                    elif isinstance(outcome, Completed) and outcome.is_error:
                         span.fail("tool_error")
+            except SealError as error:
+                outcome = Failed(Cause.SEALED, f"its arguments cannot be read: {error}", Ran.NOT_SENT)
             finally:
-                upstream.slots.release()
+                upstream.slots.release(owner)
         audit_attempt(call, outcome, self._clock() - (call.attempts[-1].started_at if call.round else started_at))
         return outcome
 
@@ -146,22 +154,23 @@ class _Sending:
                 await asyncio.sleep(NEW_SESSION_SECONDS)
 
 
-async def _take_slot(slots: asyncio.Semaphore, seconds: float) -> bool:
-    """An activity does not wait, since it would keep its own slot from the other servers' calls."""
-    if not slots.locked():
-        return await slots.acquire()
+async def _queue(slots: FairSemaphore, owner: str, seconds: float) -> bool:
+    """Inline reads and activities share one queue, in which owners take turns."""
     try:
-        return seconds > 0 and await asyncio.wait_for(slots.acquire(), seconds)
+        async with asyncio.timeout(seconds):
+            await slots.acquire(owner)
     except TimeoutError:
         return False
+    return True
 
 
 def _params(call: Record) -> Object:
     params: Object = {"name": call.own_name, "arguments": call.arguments}
-    if call.round and call.round.state is not None:
-        params["requestState"] = call.round.state
-    if call.round and call.round.answers:
-        params["inputResponses"] = call.round.answers
+    if call.round:
+        assert isinstance(call.round.state, dict)
+        params |= call.round.state
+    if call.round and call.round.declined:
+        params["inputResponses"] = {question: {"action": "decline"} for question in call.round.declined}
     return params
 
 

@@ -26,5 +26,9 @@ def seal_headers(call_id: str, headers: Mapping[str, str], sealer: Sealer) -> st
     return sealer.seal(headers, f"call/{call_id}") if headers else None
 
 
+def renew_headers(call: Record, sealer: Sealer) -> str | None:
+    return call.headers and sealer.renew(call.headers, f"call/{call.id}")
+
+
 def open_headers(call: Record, sealer: Sealer) -> dict[str, str]:
     return dict(sealer.open(call.headers, f"call/{call.id}")) if call.headers else {}

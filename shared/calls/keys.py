@@ -24,6 +24,8 @@ def key_conflict() -> Problem:
 
 def fingerprint(call: Record, sealer: Sealer) -> str:
     """The same for calls with the same owner, tool, arguments and headers."""
+    if call.fingerprint:
+        return call.fingerprint
     try:
         headers: object = open_headers(call, sealer)
     except SealError:
@@ -36,5 +38,5 @@ def is_resend(stored: Record, request: CallRequest, sealer: Sealer) -> bool:
     same_server = not request.server or slug(request.server) == stored.server
     same_tool = same_server and request.tool in (stored.tool, stored.own_name)
     headers = seal_headers(stored.id, request.headers or {}, sealer)
-    offered = replace(stored, arguments=request.arguments or {}, headers=headers)
+    offered = replace(stored, arguments=request.arguments or {}, headers=headers, fingerprint=None)
     return same_tool and fingerprint(offered, sealer) == fingerprint(stored, sealer)

@@ -1,24 +1,28 @@
-"""Durable calls in the store: accepting one, changing it, waiting for it, and getting it going again."""
+"""Durable calls in the store: accepting one, changing it, and getting it going again."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
-from weakref import WeakValueDictionary
 
 from .. import jsontext
+from ..api.calls import Call
+from ..api.statuses import AWAITING_APPROVAL
 from ..auth import Caller
-from ..store import Documents, Store, Stored, StoreError
-from . import states
+from ..store import Contents, Documents, Store, Stored, StoreError
+from . import content, states
 from .audit import audit_end
-from .open_index import OpenIndex
+from .claim_watch import ClaimWatch
+from .open_index import NotAccepted, OpenIndex, Place
 from .record import ID, Record
 
 CALLS = "calls/"
 
-_SHORTEST_PAUSE_SECONDS = 0.05
-_LONGEST_PAUSE_SECONDS = 5
+_RUNNING = "open/running/"
+_APPROVALS = "open/approvals/"
+"""With a folder for each user's own confirmations, and one for each workspace's approvals by role."""
+_APPROVALS_IN_FORMAT_1 = "open/held/"
 
 
 class Engine(Protocol):
@@ -31,32 +35,29 @@ class Engine(Protocol):
     async def close(self) -> None: ...
 
 
-def labels_of(call: Record) -> dict[str, str]:
-    """Enough to find a call by, without reading it."""
-    return {
-        "user": jsontext.digest(call.caller.email.lower()),
-        "tool": call.tool,
-        "status": call.status,
-        "code": call.error.code if call.error else "none",
-        "created": f"{call.created_at:.3f}",
-    }
-
-
 class Ledger:
-    def __init__(self, store: Store, engine: Engine, lease: float, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, store: Store, contents: Contents, engine: Engine, lease: float, clock: Callable[[], float]
+    ) -> None:
+        self.contents = contents
         self.lease = lease
         self.clock = clock
         self.on_end: list[Callable[[Record], Awaitable[None]]] = []
-        """Hooks, awaited when a change has ended a call and before those who wait for it here are told."""
+        """Hooks, awaited when a change by this process has ended a call."""
+        self.on_change: list[Callable[[Stored[Record]], None]] = []
+        """Hooks, called after those for every change by this process."""
+        self.documents = Documents(store, CALLS, Record, self._labels, lambda call: content.sealed(call, contents))
         self._engine = engine
-        self._documents = Documents(store, CALLS, Record, labels_of)
-        self.needing_approval = OpenIndex(store, "open/held/", self._documents, clock)
-        self._others = OpenIndex(store, "open/running/", self._documents, clock)
-        self._changes: WeakValueDictionary[str, asyncio.Future[Stored[Record]]] = WeakValueDictionary()
+        self._index = OpenIndex(store, self.documents, _place_of, clock, self.read)
+        self._claims = ClaimWatch(lease, clock)
 
     async def accept(self, call: Record) -> tuple[Stored[Record], bool]:
         """Store the call and start it, unless one has its id. Returns the stored call, and whether it is this one."""
-        stored, created = await self._index_of(call).create(call)
+        try:
+            call = await content.stowed(call, self.contents)
+        except StoreError as error:
+            raise NotAccepted(error) from None
+        stored, created = await self._index.create(call)
         if created and call.is_running:
             await self._engine.start(call.id, call.run)
         elif created and not call.is_open:
@@ -64,12 +65,23 @@ class Ledger:
         return stored, created
 
     async def read(self, call_id: str, known: Stored[Record] | None = None) -> Stored[Record] | None:
-        return await self._documents.read(call_id, known) if ID.fullmatch(call_id) else None
+        """Its content is still sealed: `show` opens it."""
+        try:
+            stored = await self.documents.read(call_id, known) if ID.fullmatch(call_id) else None
+        except StoreError:
+            self._claims.forget(call_id)
+            raise
+        if stored:
+            self._claims.note_read(stored.value)
+        return stored
 
     async def read_own(self, caller: Caller, call_id: str) -> Stored[Record] | None:
         """For what a model can reach, where being an admin or an approver counts for nothing."""
         stored = await self.read(call_id)
         return stored if stored and stored.value.caller.owner == caller.owner else None
+
+    async def show(self, call: Record, reader: Caller) -> Call:
+        return await content.shown(call, self.contents, reader, self.clock())
 
     async def change(
         self, stored: Stored[Record], transition: Callable[[Record], Record | None]
@@ -84,85 +96,106 @@ class Ledger:
             before = call
             return replace(after, revision=call.revision + (_visible(after) != _visible(call)))
 
-        latest, applied = await self._documents.change(before.id, decide, stored)
+        try:
+            latest, applied = await self.documents.change(before.id, decide, stored)
+        except StoreError:
+            self._claims.forget(before.id)
+            raise
         if latest is None:
             raise StoreError(f"the record of call {before.id} is gone")
         if applied:
             await self._follow_up(before, latest)
         return latest, applied
 
+    async def decide(
+        self, stored: Stored[Record], transition: Callable[[Record], Record | None]
+    ) -> tuple[Stored[Record], bool]:
+        """`change`, for a transition that may set a held call running. It must be indexed as running before it is."""
+        if (after := transition(stored.value)) and after.is_running:
+            await self._index.add(after)
+        return await self.change(stored, transition)
+
+    async def age(self, stored: Stored[Record]) -> Stored[Record]:
+        """Apply what time has done to a record that has just been read: its worker is lost, or it has expired."""
+        call = stored.value
+        if call.claim is None:
+            return (await self.change(stored, lambda call: states.expired(call, self.clock())))[0]
+        claim = call.claim
+        if self._claims.is_lost(call):
+            return (await self.change(stored, lambda call: states.lapsed(call, claim, self.clock())))[0]
+        if self._claims.needs_write(call):
+            stored, _ = await self.change(stored, lambda call: call if call.claim == claim else None)
+            self._claims.note_write(call)
+        return stored
+
     async def recover(self, stored: Stored[Record], *, even_if_not_due: bool = False) -> Stored[Record]:
         """Anyone who reads an open call also sees to it that it is moving."""
 
-        def transition(call: Record) -> Record | None:
-            aged = states.aged(call, now := self.clock())
-            return states.restarted(aged or call, now, self.lease, even_if_not_due=even_if_not_due) or aged
+        def restart(call: Record) -> Record | None:
+            return states.restarted(call, self.clock(), self.lease, even_if_not_due=even_if_not_due)
 
-        return (await self.change(stored, transition))[0]
+        return (await self.change(await self.age(stored), restart))[0] if stored.value.is_open else stored
 
     async def cancel(self, stored: Stored[Record]) -> Stored[Record]:
         return (await self.change(stored, lambda call: states.cancelled(call, self.clock())))[0]
 
-    async def wait(
-        self, watched: list[Stored[Record]], seconds: float, until: Callable[[list[Record]], bool]
-    ) -> list[Stored[Record]]:
-        """The records when they satisfy `until` or the time is up; the last ones seen if the store is failing.
-
-        A change that this process makes is seen at once, and any other by reading. Each pause is a fifth of the wait so
-        far, so that calls to a server that hangs cost the store little.
-        """
-        loop = asyncio.get_running_loop()
-        started = loop.time()
-        read_at = started + _SHORTEST_PAUSE_SECONDS
-        changes = [self._next_change(stored) for stored in watched]
-        watched = list(watched)
-        while True:
-            for index, stored in enumerate(watched):
-                with suppress(StoreError):
-                    watched[index] = await self.recover(stored)
-            if until([stored.value for stored in watched]) or loop.time() >= started + seconds:
-                return watched
-            pause = min(read_at, started + seconds) - loop.time()
-            done, _ = await asyncio.wait([*changes, loop.create_future()], timeout=pause, return_when="FIRST_COMPLETED")
-            for index, change in enumerate(changes):
-                if change in done:
-                    watched[index], changes[index] = change.result(), self._next_change(watched[index])
-            if not done or loop.time() >= read_at:
-                watched = await asyncio.gather(*map(self._reread, watched))
-                waited = loop.time() - started
-                read_at = loop.time() + min(max(_SHORTEST_PAUSE_SECONDS, waited / 5), _LONGEST_PAUSE_SECONDS)
-
     async def sweep(self, *, after_outage: bool = False) -> None:
         """Recover the open calls that nobody is asking about. After an outage, none waits to become overdue."""
-        for index in (self._others, self.needing_approval):
-            async for stored in index.scan():
+        running = self._index.scan(_RUNNING, lambda labels: True) if after_outage else self._index.due(_RUNNING)
+        for calls in (running, self._index.due(_APPROVALS), self._index.due(_APPROVALS_IN_FORMAT_1)):
+            async for stored in calls:
                 with suppress(StoreError):
                     await self.recover(stored, even_if_not_due=after_outage)
 
-    def _next_change(self, stored: Stored[Record]) -> asyncio.Future[Stored[Record]]:
-        return self._changes.setdefault(stored.value.id, asyncio.get_running_loop().create_future())
+    async def held_for(self, caller: Caller) -> list[Record]:
+        """The calls whose labels say that this caller could approve them. No other record is read."""
+        approvers = {_approver(caller, "user"), *(_approver(caller, role) for role in caller.roles)}
 
-    async def _reread(self, stored: Stored[Record]) -> Stored[Record]:
-        with suppress(StoreError):
-            return (stored.value.is_open and await self.read(stored.value.id, stored)) or stored
-        return stored
+        async def collect(calls: AsyncIterator[Stored[Record]]) -> list[Record]:
+            return [stored.value async for stored in calls]
+
+        folders = (_approvals_folder(caller, "user"), _approvals_folder(caller, "a role"), _APPROVALS_IN_FORMAT_1)
+        scans = (self._index.scan(each, lambda labels: labels.get("approver") in approvers) for each in folders)
+        return list({call.id: call for found in await asyncio.gather(*map(collect, scans)) for call in found}.values())
 
     async def _follow_up(self, before: Record, stored: Stored[Record]) -> None:
         after = stored.value
-        has_ended = before.is_open and not after.is_open
-        if has_ended:
+        if before.is_open and not after.is_open:
             audit_end(after, durable=True)
             for hook in self.on_end:
                 await hook(after)
-        if after.revision != before.revision and (changed := self._changes.pop(after.id, None)):
-            changed.set_result(stored)
+        for listener in self.on_change:
+            listener(stored)
         if after.is_running and (after.run != before.run or not before.is_running):
             await self._engine.start(after.id, after.run)
-        if has_ended:
-            await self._index_of(after).remove(after.id)
+        if before.is_open and after.status != before.status:
+            await self._index.remove(before)
 
-    def _index_of(self, call: Record) -> OpenIndex[Record]:
-        return self.needing_approval if call.approval else self._others
+    def _labels(self, call: Record) -> dict[str, str]:
+        """Enough to find a call by, without reading it."""
+        return self.contents.labels(call.caller.owner) | {
+            "tool": call.tool,
+            "status": call.status,
+            "code": call.error.code if call.error else "none",
+            "created": f"{call.created_at:.3f}",
+        }
+
+
+def _place_of(call: Record) -> Place:
+    if call.status != AWAITING_APPROVAL or call.approval is None:
+        return Place(_RUNNING, call.due_at)
+    who = call.approval.approver
+    return Place(
+        _approvals_folder(call.caller, who), call.approval.expires_at, {"approver": _approver(call.caller, who)}
+    )
+
+
+def _approvals_folder(caller: Caller, approver: str) -> str:
+    return f"{_APPROVALS}{jsontext.digest(caller.owner if approver == 'user' else [caller.workspace])}/"
+
+
+def _approver(caller: Caller, approver: str) -> str:
+    return jsontext.digest(caller.owner if approver == "user" else [caller.workspace, approver])
 
 
 def _visible(call: Record) -> tuple[object, ...]:

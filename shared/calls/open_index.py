@@ -1,15 +1,16 @@
-"""The index of what is still open, so that the sweep need not read everything that has been kept.
+"""The index of what is still open, so that a sweep or a list need read only the documents that concern it.
 
-An index item is empty. It is written before its document and removed after that has ended, so whatever crashes, nothing
-open is missing from the index.
+An index item is empty, and has labels; `due` says when its document will next need looking at. It is written before its
+document and removed after that has ended, so whatever crashes, nothing open is missing from the index.
 """
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Protocol
 
 from ..errors import Problem
-from ..store import ANY, Conflict, Documents, Kind, Store, Stored, StoreError, WriteInDoubt
+from ..store import ANY, Conflict, Documents, Kind, Listed, Store, Stored, StoreError, WriteInDoubt
 from ..telemetry import log
 
 ORPHAN_SECONDS = 3600
@@ -31,41 +32,80 @@ class Openable(Kind, Protocol):
     def is_open(self) -> bool: ...
 
 
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a document is indexed, in the state that it is in."""
+
+    folder: str
+    due: float
+    more_labels: Mapping[str, str] | None = None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {"due": f"{self.due:.3f}", **(self.more_labels or {})}
+
+
 class OpenIndex[T: Openable]:
-    def __init__(self, store: Store, folder: str, documents: Documents[T], clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        documents: Documents[T],
+        place_of: Callable[[T], Place],
+        clock: Callable[[], float],
+        read: Callable[[str], Awaitable[Stored[T] | None]] | None = None,
+    ) -> None:
         self._store = store
-        self._folder = folder
         self._documents = documents
+        self._place_of = place_of
         self._clock = clock
+        self._read = read or documents.read
 
     async def create(self, value: T) -> tuple[Stored[T], bool]:
         """This is what accepts it. Returns what is stored under its id, and whether that is `value`."""
-        is_indexed = False
+        await self.add(value)
         try:
-            await self._store.put(self._folder + value.id, b"", ANY)
-            is_indexed = True
             stored, created = await self._documents.create(value.id, value)
+        except WriteInDoubt:
+            detail = "The store's answer was lost. Resend with the same Idempotency-Key, or ask for it by its id."
+            raise Problem("acceptance_unknown", detail, id=value.id) from None
         except StoreError as error:
-            if is_indexed and isinstance(error, WriteInDoubt):
-                detail = "The store's answer was lost. Resend with the same Idempotency-Key, or ask for it by its id."
-                raise Problem("acceptance_unknown", detail, id=value.id) from None
             raise NotAccepted(error) from None
         if not stored.value.is_open:
-            await self.remove(value.id)
+            await self.remove(value)
         return stored, created
 
-    async def remove(self, name: str) -> None:
-        with suppress(StoreError):  # A scan removes what is left.
-            await self._store.delete(self._folder + name)
+    async def add(self, value: T) -> None:
+        place = self._place_of(value)
+        try:
+            await self._store.put(place.folder + value.id, b"", ANY, place.labels)
+        except StoreError as error:
+            raise NotAccepted(error) from None
 
-    async def scan(self) -> AsyncIterator[Stored[T]]:
-        async for item in self._store.scan(self._folder):
+    async def remove(self, value: T) -> None:
+        with suppress(StoreError):  # A scan removes what is left.
+            await self._store.delete(self._place_of(value).folder + value.id)
+
+    def due(self, folder: str) -> AsyncIterator[Stored[T]]:
+        return self.scan(folder, lambda labels: float(labels["due"]) <= self._clock())
+
+    async def scan(self, folder: str, wanted: Callable[[Mapping[str, str]], bool]) -> AsyncIterator[Stored[T]]:
+        """The open documents whose labels are wanted. An item that has no labels is read, and gets them."""
+        async for item in self._store.scan(folder):
+            if "due" in item.labels and not wanted(item.labels):
+                continue
             try:
-                stored = await self._documents.read(item.key.removeprefix(self._folder))
-                if stored and stored.value.is_open:
-                    yield stored
-                elif stored or item.modified < self._clock() - ORPHAN_SECONDS:
-                    with suppress(Conflict):
-                        await self._store.delete(item.key, item.etag)
+                stored = await self._read(item.key.rpartition("/")[2])
             except StoreError as error:
                 log.warning("%s is passed over for now: %s", item.key, error)
+                continue
+            with suppress(Conflict, StoreError):
+                await self._mend(item, stored)
+            if stored and stored.value.is_open:
+                yield stored
+
+    async def _mend(self, item: Listed, stored: Stored[T] | None) -> None:
+        if stored and stored.value.is_open:
+            if "due" not in item.labels:
+                await self._store.put(item.key, b"", item.etag, self._place_of(stored.value).labels)
+        elif stored or item.modified < self._clock() - ORPHAN_SECONDS:
+            await self._store.delete(item.key, item.etag)

@@ -64,11 +64,11 @@ def may_resend(call: Record, failed: Failed) -> bool:
 def decide(call: Record, outcome: Failed | NeedsInput | Deferred) -> Step:
     match outcome:
         case Deferred():
-            return _next_round(call, outcome, None)
+            return _next_round(call, outcome, ())
         case NeedsInput():
             # An answer starts the tool again from its first line, so only a read gets one that no person gave.
-            if call.effect == "read" and call.repeatable and not (call.round and call.round.answers):
-                return _next_round(call, outcome, {name: {"action": "decline"} for name in outcome.questions})
+            if call.effect == "read" and call.repeatable and not (call.round and call.round.declined):
+                return _next_round(call, outcome, outcome.questions)
             said = "the tool asked the user a question, by elicitation/create, which the gateway does not relay"
             return Fail(CallError("input_required", said, may_have_run=True))
         case Failed():
@@ -77,10 +77,10 @@ def decide(call: Record, outcome: Failed | NeedsInput | Deferred) -> Step:
             assert_never(outcome)
 
 
-def _next_round(call: Record, outcome: NeedsInput | Deferred, answers: dict[str, object] | None) -> NextRound:
+def _next_round(call: Record, outcome: NeedsInput | Deferred, declined: tuple[str, ...]) -> NextRound:
     number = call.round.number + 1 if call.round else 1
     backoff = min(FIRST_ROUND_SECONDS * 2 ** min(number - 1, 10), MAX_ROUND_SECONDS)
-    return NextRound(Round(number, outcome.state, answers), backoff)
+    return NextRound(Round(number, outcome.state, declined), backoff)
 
 
 def _after_failure(call: Record, failed: Failed) -> Step:

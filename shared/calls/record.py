@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from ..api.calls import Call, CallError, PendingApproval, Progress
 from ..api.discovery import Effect
@@ -13,6 +13,9 @@ from ..jsontext import Object
 
 ID = re.compile(r"[0-9a-f]{32}")
 """Of a call, or a turn."""
+
+type Content = Object | str
+"""Customer data. In the store it is sealed, and is then text; `content.py` seals and opens it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +32,7 @@ class Claim:
 
     token: str
     until: float
+    """By its worker's clock. To others it is only a hint, and a sign of life when it changes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +40,9 @@ class Round:
     """A later round of an attempt, and what it must bring back to the server."""
 
     number: int
-    state: Any
-    answers: Object | None = None
+    state: Content
+    declined: tuple[str, ...] = ()
+    """The ids of the questions that it declines."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +59,8 @@ class Approval:
 class Record(HasStatus):
     """Never changed in place: `states` makes each new one."""
 
-    FORMAT: ClassVar[int] = 1
+    FORMAT: ClassVar[int] = 2
+    """Format 1 has its content in the clear, and no `fingerprint` or `is_error`. It is read as it is."""
 
     id: str
     caller: Caller
@@ -64,7 +70,9 @@ class Record(HasStatus):
     effect: Effect
     repeatable: bool
     max_attempts: int
-    arguments: Object
+    arguments: Content
+    fingerprint: str | None = None
+    """A digest of what was asked, so that a resend or a twin is known even if the arguments cannot be opened."""
     headers: str | None = None
     """The call's extra headers, sealed."""
     dropped_nulls: tuple[str, ...] | None = None
@@ -88,9 +96,12 @@ class Record(HasStatus):
     """Counts the changes that a caller can see."""
 
     finished_at: float | None = None
-    result: Object | None = None
+    result: Content | None = None
+    is_error: bool = False
     error: CallError | None = None
-    late_result: Object | None = None
+    late_result: Content | None = None
+    is_erased: bool = False
+    """Its user has been erased, so it takes no content any more."""
 
     @property
     def attempt(self) -> int:
@@ -102,10 +113,11 @@ class Record(HasStatus):
         return self.caller.facts() | {"call": self.id, "server": self.server, "tool": self.tool}
 
     def as_call(self, now: float, *, durable: bool = True) -> Call:
+        """For a record whose content is open."""
         pending = None
         if self.approval and self.status == AWAITING_APPROVAL:
             expiry = timestamp(self.approval.expires_at)
-            pending = PendingApproval(self.arguments, self.caller.email, self.approval.approver, expiry)
+            pending = PendingApproval(_opened(self.arguments) or {}, self.caller.email, self.approval.approver, expiry)
         return Call(
             id=self.id,
             tool=self.tool,
@@ -114,12 +126,17 @@ class Record(HasStatus):
             durable=durable,
             attempts=len(self.attempts),
             duration_ms=max(0, round(((self.finished_at or now) - self.created_at) * 1000)),
-            result=self.result,
+            result=_opened(self.result),
             error=self.error,
             progress=self.progress,
             approval=pending,
-            late_result=self.late_result,
+            late_result=_opened(self.late_result),
         )
+
+
+def _opened(content: Content | None) -> Object | None:
+    assert not isinstance(content, str)
+    return content
 
 
 def timestamp(seconds: float) -> str:

@@ -3,13 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from .. import memory
 from ..api.calls import Call
+from ..api.limits import MAX_PAGE_CHARS
 from ..auth import Caller
 from ..errors import Problem
+from ..singleflight import SingleFlight
 from ..store import Documents, Store, StoreError
+from .content import open_result
 from .ledger import Ledger
-from .record import ID
-from .wording import READ_RESULT, Answer, answer_to, with_dropped_nulls
+from .record import ID, Content, Record
+from .watcher import Watcher
+from .wording import READ_RESULT, Answer, answer_to, answer_to_result, with_dropped_nulls
 
 RESULTS = "results/"
 
@@ -17,45 +22,69 @@ _NOTICE_CHARACTERS = 200
 
 
 @dataclass(frozen=True, slots=True)
-class KeptText:
+class KeptResult:
     """For an inline call, which has no record to read from."""
 
-    FORMAT: ClassVar[int] = 1
+    FORMAT: ClassVar[int] = 2
 
     owner: str
-    text: str
+    result: str | None = None
+    """Sealed."""
+    text: str | None = None
+    """What format 1 has instead, in the clear."""
+
+    @property
+    def content(self) -> Content:
+        return self.result or {"content": [{"type": "text", "text": self.text}]}
 
 
 class Results:
-    def __init__(self, store: Store, ledger: Ledger) -> None:
-        self._documents = Documents(store, RESULTS, KeptText)
+    def __init__(self, store: Store, ledger: Ledger, watcher: Watcher) -> None:
+        self.documents = Documents(store, RESULTS, KeptResult, lambda kept: ledger.contents.labels(kept.owner))
         self._ledger = ledger
+        self._contents = ledger.contents
+        self._watcher = watcher
+        self._openings: SingleFlight[Answer] = SingleFlight()
 
-    async def answer(self, owner: str, call: Call, limit: int) -> Answer:
-        """What the model is told, in about `limit` characters. The handle is the call's id."""
-        answer = answer_to(call)
+    async def answer(self, owner: str, call: Call, limit: int, sealed: str | None = None) -> Answer:
+        """What the model is told, in about `limit` characters. `sealed` is the call's result, if it has been kept."""
+        answer = await answer_to(call)
         if len(answer.text) <= limit or call.result is None or call.tool == READ_RESULT:
             return answer
         try:
             if not call.durable:
-                await self._documents.create(call.id, KeptText(owner, answer.text))
+                sealed = sealed or await self._contents.keep(call.result, call.id, owner)
+                await self.documents.create(call.id, KeptResult(owner, sealed))
         except StoreError:
             return replace(answer, text=f"{answer.text[: _page_size(limit)]}\n[Cut short. The rest could not be kept.]")
         return replace(answer, text=_page(answer.text, call.id, 0, limit))
 
     async def read(self, caller: Caller, handle: str, offset: int, limit: int, wait: float) -> Answer:
-        """For its owner alone. It waits for a call that is still running."""
+        """For its owner alone. The handle is the call's id. It waits for a call that is still running."""
+        call: Record | None = None
         if stored := await self._ledger.read_own(caller, handle):
-            (stored,) = await self._ledger.wait([stored], wait, lambda calls: not calls[0].is_running)
-            answer = answer_to(stored.value.as_call(self._ledger.clock()))
-            page = replace(
-                answer, text=_page(answer.text, handle, offset, limit), images=() if offset else answer.images
-            )
-            return page if offset else with_dropped_nulls(page, stored.value.dropped_nulls)
-        kept = await self._documents.read(handle) if ID.fullmatch(handle) else None
-        if kept and kept.value.owner == caller.owner:
-            return Answer(_page(kept.value.text, handle, offset, limit))
-        raise Problem("unknown_call", "No result has that handle; it may have been removed.")
+            (call,) = await self._watcher.wait(caller.owner, [stored], wait, lambda calls: not calls[0].is_running)
+            content = call.result
+        else:
+            kept = await self.documents.read(handle) if ID.fullmatch(handle) else None
+            if kept is None or kept.value.owner != caller.owner:
+                raise Problem("unknown_call", "No result has that handle; it may have been removed.")
+            content = kept.value.content
+        if content is not None:  # A model may ask for many pages at once.
+            answer = await self._openings.join(handle, lambda: self._open(content, handle, caller.owner))
+        elif call:
+            answer = await answer_to(await self._ledger.show(call, caller))
+        text = _page(answer.text, handle, offset, min(limit, MAX_PAGE_CHARS))
+        page = replace(answer, text=text, images=answer.images if call and not offset else ())
+        return with_dropped_nulls(page, call.dropped_nulls) if call and not offset else page
+
+    async def resealed(self, call_id: str, kept: KeptResult) -> KeptResult:
+        sealed = await self._contents.keep(kept.content, call_id, kept.owner)
+        return KeptResult(kept.owner, self._contents.seal(sealed, call_id))
+
+    async def _open(self, content: Content, call_id: str, owner: str) -> Answer:
+        with memory.Lease():
+            return await answer_to_result(await open_result(content, call_id, self._contents, owner))
 
 
 def _page_size(limit: int) -> int:

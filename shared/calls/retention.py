@@ -8,7 +8,9 @@ from typing import Any
 
 from ..api.statuses import FINAL
 from ..store import Conflict, Damaged, Documents, Listed, Store, Unreadable
+from ..store.contents import VALUES, id_of
 from .ledger import CALLS
+from .open_index import ORPHAN_SECONDS
 from .results import RESULTS
 
 _AT_ONCE = 32
@@ -16,7 +18,7 @@ _LAG_SECONDS = 3600
 """A turn may be written for the last time after one of its calls has ended, but not this much later."""
 
 
-async def remove_expired(store: Store, before: float, groups: Iterable[Documents[Any]]) -> None:
+async def remove_expired(store: Store, now: float, before: float, groups: Iterable[Documents[Any]]) -> None:
     """Remove what ended before then. What is still open stays, however old it is.
 
     `groups` are documents with `call_ids`, such as turns. One stays for as long as any of its calls must, and keeps
@@ -24,7 +26,7 @@ async def remove_expired(store: Store, before: float, groups: Iterable[Documents
     """
 
     def is_expired(item: Listed, before: float = before) -> bool:
-        return item.modified < before and item.labels.get("status", FINAL[0]) in FINAL
+        return item.changed_at < before and (item.labels.get("status", FINAL[0]) in FINAL or item.is_cut)
 
     async def weigh(documents: Documents[Any], item: Listed) -> list[str]:
         """Remove the group; or return the ids of the calls that it keeps."""
@@ -41,15 +43,25 @@ async def remove_expired(store: Store, before: float, groups: Iterable[Documents
         (documents, item)
         for documents in groups
         async for item in store.scan(documents.folder)
-        if item.modified < before + _LAG_SECONDS or not is_expired(item, float("inf"))
+        if item.changed_at < before + _LAG_SECONDS or not is_expired(item, float("inf"))
     ]
     calls = {item.key.removeprefix(CALLS): item async for item in store.scan(CALLS)}
     live = {call_id for call_id, item in calls.items() if not is_expired(item)}
     kept = set(live)
     for batch in batched(ageing, _AT_ONCE, strict=False):
         kept.update(*await asyncio.gather(*(weigh(*each) for each in batch)))
-    expired = [item async for item in store.scan(RESULTS) if is_expired(item) and item.key[len(RESULTS) :] not in kept]
-    expired += [item for call_id, item in calls.items() if call_id not in kept]
+    expired = [item for call_id, item in calls.items() if call_id not in kept]
+    async for item in store.scan(RESULTS):
+        if is_expired(item) and item.key.removeprefix(RESULTS) not in kept:
+            expired.append(item)
+        else:
+            kept.add(item.key.removeprefix(RESULTS))
+    # A value is written before the document that will name it, so a young one may have none yet.
+    unused_before = min(before, now - ORPHAN_SECONDS)
+    gone = {item.key.partition("/")[2] for item in expired}
+    async for item in store.scan(VALUES):
+        if id_of(item) not in kept and is_expired(item, before if id_of(item) in gone else unused_before):
+            expired.append(item)
     for items in batched(expired, _AT_ONCE, strict=False):
         await asyncio.gather(*(_remove(store, item) for item in items))
 

@@ -1,6 +1,9 @@
 """The durable lane: the activity that makes a call's next send. It may be delivered twice, late, or to a worker that
 then dies."""
 
+import asyncio
+
+from .. import memory
 from ..store import Stored
 from ..upstream import Fault
 from . import states
@@ -9,6 +12,10 @@ from .delivery import Delivery
 from .execution import Executor
 from .ledger import Ledger
 from .record import Record
+from .shares import ACTIVITIES, Shares
+
+_FIRST_PAUSE_SECONDS = 0.1
+_FIRST_PAUSE_PAST_SHARE_SECONDS = 1
 
 
 class Runner:
@@ -16,17 +23,23 @@ class Runner:
         self._ledger = ledger
         self._admission = admission
         self._executor = executor
+        self._activities = Shares(ACTIVITIES)
 
     async def advance(self, call_id: str, run: int) -> float | None:
         """Make a send if one is due. Returns the seconds until the next may be, or None if there is no next."""
-        ledger = self._ledger
+        ledger, started_at = self._ledger, self._ledger.clock()
         stored = await ledger.read(call_id)
         if stored is None:
             return None
-        stored, _ = await ledger.change(stored, lambda call: states.aged(call, ledger.clock()))
+        stored = await ledger.age(stored)
         before = stored.value
-        if before.is_running and not self._pause(before):
-            stored = await self._send(stored)
+        with self._activities.seat(before.caller.owner, [before.server]) as is_seated, memory.Lease():
+            if is_seated and run >= before.run:
+                stored = await self._watch_claim(stored)
+            if is_seated and stored.value.is_running and not self._pause(stored.value):
+                stored = await self._send(stored)
+            if stored.value.result is not None:
+                self._activities.note_answer(before.server)
         call = stored.value
         if not call.is_running:
             return None
@@ -34,10 +47,28 @@ class Runner:
             return self._pause(call)
         if run < call.run:
             return None  # It has to wait, and a later orchestration is doing that.
-        return self._pause(call) or min(max(0.1, (ledger.clock() - call.ready_at) / 2), ledger.lease * 2 / 3)
+        if pause := self._pause(call):
+            return pause
+        # Its server, or its share, has no room. The time that it has just spent in the queue counts as its pause.
+        now, least = ledger.clock(), _FIRST_PAUSE_SECONDS if is_seated else _FIRST_PAUSE_PAST_SHARE_SECONDS
+        pause = min(max(least, (now - call.ready_at) / 2), ledger.lease * 2 / 3)
+        pause = max(0, pause - (now - started_at))
+        await ledger.change(stored, lambda call: states.postponed(call, now + pause, ledger.lease))
+        return pause
 
     def _pause(self, call: Record) -> float:
-        return max(0, (call.claim.until + 0.01 if call.claim else call.ready_at) - self._ledger.clock())
+        return self._ledger.lease / 2 if call.claim else max(0, call.ready_at - self._ledger.clock())
+
+    async def _watch_claim(self, stored: Stored[Record]) -> Stored[Record]:
+        """Read another worker's claim until that worker renews it, or proves to be lost."""
+        ledger, claim = self._ledger, stored.value.claim
+        while claim and stored.value.claim == claim:
+            await asyncio.sleep(ledger.lease / 6)
+            latest = await ledger.read(stored.value.id, stored)
+            if latest is None:
+                break
+            stored = await ledger.age(latest)
+        return stored
 
     async def _send(self, stored: Stored[Record]) -> Stored[Record]:
         ledger, delivery = self._ledger, Delivery(self._ledger, stored)
@@ -46,8 +77,6 @@ class Runner:
         except Fault as fault:
             return await delivery.settle(fault.failed)
         if isinstance(checked, Objection):
-            now = ledger.clock()
-            return (await ledger.change(stored, lambda call: states.refused(call, checked.code, checked.message, now)))[
-                0
-            ]
+            code, message, now = checked.code, checked.message, ledger.clock()
+            return (await ledger.change(stored, lambda call: states.refused(call, code, message, now)))[0]
         return await delivery.run(self._executor, checked)

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from ..api.calls import Call, CallRequest
 from ..api.limits import DEFAULT_WAIT_SECONDS
+from ..api.statuses import RUNNING
 from ..auth import Caller
 from ..errors import Problem
-from ..store import Sealer, Stored
+from ..store import Stored, StoreError
 from . import states
 from .admission import Admission, Admitted, Origin
 from .approvals import may_decide
@@ -18,15 +19,23 @@ from .keys import fingerprint, key_conflict
 from .lanes import Lanes
 from .ledger import Ledger
 from .record import Record
+from .shares import Shares
+from .watcher import Watcher
+
+INLINE_QUEUE_SECONDS = 2
+"""How long a read waits for a saturated server before it is handed to the orchestrator."""
 
 
 class Calls:
-    def __init__(self, admission: Admission, executor: Executor, lanes: Lanes, ledger: Ledger, sealer: Sealer) -> None:
+    def __init__(
+        self, admission: Admission, executor: Executor, lanes: Lanes, ledger: Ledger, watcher: Watcher, requests: Shares
+    ) -> None:
         self.admit = admission.admit
+        self.requests = requests
         self._executor = executor
         self._lanes = lanes
         self._ledger = ledger
-        self._sealer = sealer
+        self._watcher = watcher
 
     async def submit(self, caller: Caller, request: CallRequest, origin: Origin) -> Call:
         wait = DEFAULT_WAIT_SECONDS if request.wait_seconds is None else request.wait_seconds
@@ -38,31 +47,36 @@ class Calls:
             return admitted
         if isinstance(admitted, Stored):
             return await self._follow(admitted, wait)
+        call, sealer = admitted.record, self._ledger.contents.sealer
         if admitted.inline:
-            return await self._run_inline(admitted, wait)
-        stored, created = await self._ledger.accept(admitted.record)
-        if not created and fingerprint(stored.value, self._sealer) != fingerprint(admitted.record, self._sealer):
+            with self.requests.seat(call.caller.owner, (call.server,)) as is_seated:
+                if is_seated:
+                    return await self._run_inline(admitted, wait)
+            raise Problem("rate_limited", "This user, or this server, has too many requests waiting.", retry_after=1)
+        stored, created = await self._ledger.accept(call)
+        if not created and fingerprint(stored.value, sealer) != fingerprint(call, sealer):
             raise key_conflict()
         return await self._follow(stored, wait)
 
     async def wait(
-        self, watched: list[Stored[Record]], seconds: float, until: Callable[[list[Record]], bool]
+        self, owner: str, watched: list[Stored[Record]], seconds: float, until: Callable[[list[Record]], bool]
     ) -> list[Record]:
-        """`Ledger.wait`, for a caller. What it sees of the tools' speed goes into the choice of later calls' lanes."""
-        calls = [stored.value for stored in await self._ledger.wait(watched, seconds, until)]
+        """`Watcher.wait`. What it sees of the tools' speed goes into the choice of later calls' lanes."""
+        calls = await self._watcher.wait(owner, watched, seconds, until)
         for call in calls:
             self._lanes.learn(call)
         return calls
 
     async def get(self, caller: Caller, call_id: str, wait: float = 0) -> Call:
-        (call,) = await self.wait([await self.find(caller, call_id)], wait, lambda calls: not calls[0].is_open)
-        return call.as_call(self._ledger.clock())
+        stored = await self.find(caller, call_id)
+        (call,) = await self.wait(caller.owner, [stored], wait, lambda calls: not calls[0].is_open)
+        return await self._ledger.show(call, caller)
 
     async def cancel(self, caller: Caller, call_id: str) -> Call:
         stored = await self.find(caller, call_id)
         if stored.value.caller.owner != caller.owner and not caller.is_admin:
             raise Problem("forbidden", "Only its owner or an admin can cancel a call. An approver can deny it.")
-        return (await self._ledger.cancel(stored)).value.as_call(self._ledger.clock())
+        return await self._ledger.show((await self._ledger.cancel(stored)).value, caller)
 
     async def find(self, caller: Caller, call_id: str) -> Stored[Record]:
         """For its owner, its approvers and admins. Anyone else gets the answer of a missing one."""
@@ -74,8 +88,13 @@ class Calls:
         raise Problem("unknown_call", "There is no such call. Only durable calls are kept, and only for a time.")
 
     async def _follow(self, stored: Stored[Record], wait: float) -> Call:
-        (call,) = await self.wait([stored], wait, lambda calls: not calls[0].is_running)
-        return call.as_call(self._ledger.clock())
+        owner = stored.value.caller
+        (call,) = await self.wait(owner.owner, [stored], wait, lambda calls: not calls[0].is_running)
+        try:
+            return await self._ledger.show(call, owner)
+        except StoreError:  # It has been accepted, so a refusal would be false. Its caller will ask again.
+            unread = replace(call, status=RUNNING, result=None, late_result=None, error=None)
+            return await self._ledger.show(unread, owner)
 
     async def _run_inline(self, prepared: Prepared, wait: float) -> Call:
         """The inline lane: the first attempt, and then a hand-over to the durable lane if that was not enough."""
@@ -84,7 +103,9 @@ class Calls:
         while True:
             before = prepared.record
             send = states.next_send(before, clock())
-            outcome = await self._executor.execute(prepared, Lane(_no_claim, wait=deadline - send.started_at))
+            outcome = await self._executor.execute(
+                prepared, Lane(_no_claim, INLINE_QUEUE_SECONDS, None, deadline - send.started_at)
+            )
             call = states.settled(before, send, outcome, clock(), lease) or before
             if call is before or call.round is None or call.ready_at >= deadline:
                 break
@@ -99,6 +120,8 @@ class Calls:
                 call = states.settled(replace(before, max_attempts=1), send, outcome, clock(), lease) or before
                 if call.is_open:
                     raise
+        if call.result is not None:
+            self.requests.note_answer(call.server)
         audit_end(call, durable=False)
         return call.as_call(clock(), durable=False)
 

@@ -12,7 +12,7 @@ While it is `running`, a call goes through **attempts**, and an attempt through 
 to be called again. Each round is one **send**, and the record is in one of two positions:
 
     ready ── claimed ──► in flight ── settled ──► ready for the next round or attempt, or final
-      ▲                     │  └───── aged ─────► the claim has lapsed: as if the connection had been cut
+      ▲                     │  └──── lapsed ────► the worker is lost: as if the connection had been cut
       └───── released ──────┘
 
 Any number of workers may hold a copy of a ready record, since activities are delivered at least once. Each makes a
@@ -28,7 +28,6 @@ from typing import NamedTuple, assert_never
 
 from ..api.calls import CallError, FailureCode, Progress
 from ..api.statuses import AWAITING_APPROVAL, CANCELLED, COMPLETED, FAILED, RUNNING, Status
-from ..jsontext import Object
 from ..upstream import Cause, Completed, Deferred, Failed, NeedsInput, Outcome, Ran
 from .policy import Fail, NextRound, Retry, Wait, decide
 from .record import AttemptEntry, Claim, Record
@@ -60,7 +59,11 @@ def claimed(call: Record, send: Send, now: float, lease: float) -> Record | None
 
 
 def renewed(call: Record, send: Send, progress: Progress | None, now: float, lease: float) -> Record | None:
-    return replace(call, claim=Claim(send.token, now + lease), progress=progress) if holds(call, send) else None
+    return (
+        replace(call, claim=Claim(send.token, now + lease), progress=progress or call.progress)
+        if holds(call, send)
+        else None
+    )
 
 
 def released(call: Record, send: Send) -> Record | None:
@@ -82,16 +85,19 @@ def settled(call: Record, send: Send, outcome: Outcome, now: float, lease: float
         if not call.is_open:
             return None if call.result is not None else replace(call, late_result=outcome.result)
         attempts = _ended(attempts, now, "completed" if is_current else "superseded")
-        return _final(call, COMPLETED, now, attempts, result=outcome.result)
+        return _final(call, COMPLETED, now, attempts, result=outcome)
     if not is_current:
         return None
     return _stepped(call, attempts, outcome, now, lease) or released(call, send)
 
 
-def aged(call: Record, now: float) -> Record | None:
-    """What time alone does: a claim lapses, or a call that has waited too long expires."""
-    if call.claim:
-        return None if now <= call.claim.until else _stepped(call, call.attempts, _WORKER_LOST, now, lease=0)
+def lapsed(call: Record, claim: Claim, now: float) -> Record | None:
+    """A reader has seen this claim stand still for a whole lease: see `claim_watch.py`."""
+    return _stepped(call, call.attempts, _WORKER_LOST, now, lease=0) if call.claim == claim else None
+
+
+def expired(call: Record, now: float) -> Record | None:
+    """A call has waited too long, for a person or to be sent."""
     if call.status == AWAITING_APPROVAL and call.approval and now > call.approval.expires_at:
         return refused(call, "expired", "nobody approved it in time", now)
     if call.is_running and now > call.ready_at + EXPIRY_SECONDS:
@@ -100,10 +106,21 @@ def aged(call: Record, now: float) -> Record | None:
 
 
 def restarted(call: Record, now: float, lease: float, *, even_if_not_due: bool = False) -> Record | None:
-    """Note that a new orchestration is being started, so that many readers do not start one each."""
-    if not call.is_running or not (even_if_not_due or (call.claim is None and now >= call.due_at)):
+    """Note that a new orchestration is being started, so that many readers do not start one each.
+
+    If a claim looks overdue, the new orchestration's activity watches it, and so finds out whether it is lost.
+    """
+    is_due = now >= max(call.due_at, call.claim.until if call.claim else 0)
+    if not call.is_running or not (even_if_not_due or is_due):
         return None
     return replace(call, run=call.run + 1, due_at=max(now, call.ready_at) + lease)
+
+
+def postponed(call: Record, until: float, lease: float) -> Record | None:
+    """Its orchestration is alive, and will try again then. It may queue for up to two thirds of a lease after that."""
+    if not call.is_running or call.claim or call.due_at > until + lease * 3 / 4:
+        return None
+    return replace(call, due_at=until + lease)
 
 
 def refused(call: Record, code: FailureCode, message: str, now: float) -> Record | None:
@@ -180,12 +197,14 @@ def _final(
     now: float,
     attempts: _Attempts,
     *,
-    result: Object | None = None,
+    result: Completed | None = None,
     error: CallError | None = None,
 ) -> Record:
     final = object.__new__(Record)  # Every inline call comes here, and `replace` takes ten times as long.
     final.__dict__ = call.__dict__.copy()
-    final.status, final.finished_at, final.attempts, final.result, final.error = status, now, attempts, result, error
+    final.status, final.finished_at, final.attempts, final.error = status, now, attempts, error
+    if result:
+        final.result, final.is_error = result.result, result.is_error
     final.claim = final.round = final.progress = None
     final.may_have_run = error.may_have_run if error else True
     return final

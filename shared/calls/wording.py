@@ -1,5 +1,7 @@
 """What a model is told of a call: its result as text and images, or what went wrong and what to do about it."""
 
+import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -55,13 +57,15 @@ class Answer:
         return "\n".join([self.text, *(f"[An image ({kind}) that cannot be shown here.]" for kind, _ in self.images)])
 
 
-def answer_to(call: Call) -> Answer:
+async def answer_to(call: Call) -> Answer:
     if call.error:
         return Answer(explain_failure(call.error), is_error=True)
-    if call.result is None:
-        return Answer(explain_wait(call))
-    text, images = _contents(call.result)
-    if call.result.get("isError"):
+    return Answer(explain_wait(call)) if call.result is None else await answer_to_result(call.result)
+
+
+async def answer_to_result(result: Object) -> Answer:
+    text, images = await _contents(result)
+    if result.get("isError"):
         return Answer(f"The tool reported an error: {text}", images, is_error=True)
     return Answer(text, images)
 
@@ -101,11 +105,11 @@ def explain_wait(call: Call) -> str:
     return f'The call {state}. Do not make it again. For its result, call {READ_RESULT} with handle "{call.id}".'
 
 
-def _contents(result: Object) -> tuple[str, tuple[tuple[str, str], ...]]:
+async def _contents(result: Object) -> tuple[str, tuple[tuple[str, str], ...]]:
     texts: list[str] = []
     images: list[tuple[str, str]] = []
     blocks = result.get("content")
-    for block in blocks if isinstance(blocks, list) else ():
+    async for block in _paced(blocks if isinstance(blocks, list) else []):
         match block:
             case {"type": "text", "text": str(text)} | {"type": "resource", "resource": {"text": str(text)}}:
                 texts.append(text)
@@ -116,10 +120,10 @@ def _contents(result: Object) -> tuple[str, tuple[tuple[str, str], ...]]:
             case {"type": "image" | "audio" as what} | {"type": "resource" as what, "resource": {"blob": _}}:
                 texts.append(f"[Binary content ({what}) that cannot be shown here.]")
             case _:
-                texts.append(jsontext.dumps(block).decode())
+                texts.append((await jsontext.adumps(block)).decode())
     structured = result.get("structuredContent")
-    if structured is not None and not _is_repeated_in(texts, structured):
-        texts.append(jsontext.dumps(structured).decode())
+    if structured is not None and not await _is_repeated_in(texts, structured):
+        texts.append((await jsontext.adumps(structured)).decode())
     # Half a character is legal in JSON, and refused by the model APIs.
     text = "\n".join(texts).encode(errors="replace").decode()
     return text if text.strip() else "The tool returned an image." if images else "The tool returned nothing.", tuple(
@@ -127,11 +131,19 @@ def _contents(result: Object) -> tuple[str, tuple[tuple[str, str], ...]]:
     )
 
 
-def _is_repeated_in(texts: list[str], structured: Any) -> bool:
+async def _is_repeated_in(texts: list[str], structured: Any) -> bool:
     """Servers are asked to repeat it as text. The Python SDK wraps what is not an object in `result`."""
     values = []
-    for text in texts:
+    async for text in _paced(texts):
         values.append(text)
         with suppress(ValueError):
-            values[-1] = jsontext.loads(text)
+            values[-1] = await jsontext.aloads(text)
     return any(structured in (each, {"result": each}) for each in (*values, *texts, values, texts) if texts)
+
+
+async def _paced[T](items: list[T]) -> AsyncIterator[T]:
+    """A server decides how many there are, so other work gets a turn among them."""
+    for number, item in enumerate(items, 1):
+        yield item
+        if not number % 500:
+            await asyncio.sleep(0)

@@ -1,5 +1,6 @@
 """What a user can do: see tools and servers, call, approve and cancel."""
 
+import asyncio
 import secrets
 import sys
 from typing import Annotated
@@ -140,6 +141,6 @@ def _show(call: Call, target: Target, expected: Status = COMPLETED) -> None:
     else:
         from ..calls.wording import answer_to
 
-        say(answer_to(call).as_text())
+        say(asyncio.run(answer_to(call)).as_text())
     if call.status not in (expected, AWAITING_APPROVAL) or result.get("isError"):
         raise typer.Exit(1)

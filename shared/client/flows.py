@@ -21,6 +21,7 @@ from ..api.statuses import HasStatus
 from .errors import Refused, Unanswered
 
 _PROGRESS_POLL_SECONDS = 0.5
+_BUSY_POLL_SECONDS = 1
 _is_open, _is_running = attrgetter("is_open"), attrgetter("is_running")
 
 
@@ -184,7 +185,10 @@ class Flows:
                 on_progress(turn)
                 reported = turn.version
             query = {"wait_seconds": DEFAULT_WAIT_SECONDS, "after": turn.version}
+            asked_at = time.monotonic()
             turn = yield from self._typed(Turn, Send("GET", f"turns/{turn.id}", query=query), started=key)
+            if turn.version == query["after"] and goes_on(turn):
+                yield _rest_of(_BUSY_POLL_SECONDS, asked_at)
         return turn
 
     def _decide(self, call_id: str, approved: bool, reason: str | None) -> Flow[Call]:
@@ -203,7 +207,10 @@ class Flows:
         while goes_on(call):
             if on_progress and call.progress and call.progress != reported:
                 on_progress(reported := call.progress)
+            asked_at = time.monotonic()
             call = yield from self._typed(Call, Send("GET", f"calls/{call.id}", query=query), started=key)
+            if goes_on(call):
+                yield _rest_of(min(query["wait_seconds"], _BUSY_POLL_SECONDS), asked_at)
         return call
 
     def _typed[T](self, kind: type[T], send: Send, started: str | None = None) -> Flow[T]:
@@ -246,6 +253,11 @@ class Flows:
                 raise refusal if refusal and not in_doubt else Unanswered(cause, key)
             yield Pause(max(pause, hint))
             pause = min(2 * pause, 2)
+
+
+def _rest_of(seconds: float, since: float) -> Pause:
+    """A gateway answers a long poll at once when the user is past their share, and must not be asked again at once."""
+    return Pause(max(0, since + seconds - time.monotonic()))
 
 
 def _refusal(response: httpx.Response) -> Refused:

@@ -18,6 +18,7 @@ from ..gateway import Gateway
 from ..registry import Entry, RegistryError, check_entries
 from ..store import StoreError
 from ..upstream import Cause, Fault
+from .damage import check_documents
 
 _SET_THE_VARIABLE = "Give the variable a value, or take it out of the entry."
 _CHECK_ACCESS = "Check AuthEnabled, Scope and Headers, and that the server grants the gateway's identity a role."
@@ -86,7 +87,7 @@ def _guesses(server: Server) -> list[str]:
 async def diagnose(gateway: Gateway, caller: Caller) -> list[Check]:
     settings = gateway.settings
     checks = [Check("settings", True, f"valid; environment {settings.environment}, GATEWAY_AUTH={settings.auth}")]
-    checks += [await _store(gateway), *await _signing_keys(gateway)]
+    checks += [*await _store(gateway), *await _signing_keys(gateway)]
     source = gateway.snapshots.source
     try:
         registry = check_entries(await source.read(), settings.environment)
@@ -102,18 +103,16 @@ async def diagnose(gateway: Gateway, caller: Caller) -> list[Check]:
     return [*checks, *await asyncio.gather(*(_server(gateway, entry, caller) for entry in enabled))]
 
 
-async def _store(gateway: Gateway) -> Check:
+async def _store(gateway: Gateway) -> list[Check]:
     key = f"doctor/{secrets.token_hex(8)}"
     try:
         await gateway.store.delete(key, await gateway.store.put(key, b"", None))
+        items = await check_documents(gateway)
     except StoreError as error:
         fix = "Check AzureWebJobsStorage and the identity's roles; locally, start Azurite or check GATEWAY_STATE_DIR."
-        return Check("store", False, str(error), fix)
-    return Check(
-        "store",
-        True,
-        "Blob Storage can be written" if gateway.settings.has_blob_storage else "the state folder can be written",
-    )
+        return [Check("store", False, str(error), fix)]
+    where = "Blob Storage" if gateway.settings.has_blob_storage else "the state folder"
+    return [Check("store", True, f"{where} can be written"), items]
 
 
 async def _signing_keys(gateway: Gateway) -> list[Check]:

@@ -2,22 +2,33 @@
 
 import asyncio
 import heapq
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import batched
 
-from .. import jsontext
 from ..api.admin import AttemptSummary, CallPage, CallsQuery, CallSummary
+from ..auth import Caller
+from ..calls import content
 from ..calls.ledger import CALLS
 from ..calls.record import Record, timestamp
 from ..gateway import Gateway
-from ..store import Listed
+from ..store import Listed, Unreadable
+from ..store.contents import user_label
+
+_LABELS = {"user", "tool", "status", "code", "created"}
+_AT_ONCE = 5
+"""A record in format 1 holds its result, which may be large."""
 
 
-async def find_calls(gateway: Gateway, query: CallsQuery) -> CallPage:
+async def find_calls(gateway: Gateway, reader: Caller, query: CallsQuery) -> CallPage:
     """Newest first."""
-    wanted = {"user": query.user and jsontext.digest(query.user.lower()), "status": query.status, "code": query.code}
+    wanted = {"user": query.user and user_label(query.user)["user"], "status": query.status, "code": query.code}
     since, until = (_seconds(moment, default) for moment, default in ((query.since, 0), (query.until, float("inf"))))
 
     def matches(item: Listed) -> bool:
+        if not item.labels.keys() >= _LABELS:  # It is damaged, and the doctor names it.
+            return False
         tool = item.labels["tool"]
         return (
             all(value in (None, item.labels[label]) for label, value in wanted.items())
@@ -29,15 +40,35 @@ async def find_calls(gateway: Gateway, query: CallsQuery) -> CallPage:
     page = heapq.nlargest(
         query.limit + 1, [_position(item) async for item in gateway.store.scan(CALLS) if matches(item)]
     )
-    records = await asyncio.gather(
-        *(gateway.ledger.read(position.partition("-")[2]) for position in page[: query.limit])
-    )
-    return CallPage(
-        [summary(stored.value) for stored in records if stored], page[-2] if len(page) > query.limit else None
-    )
+    rows: list[CallSummary | None] = []
+    for positions in batched(page[: query.limit], _AT_ONCE, strict=False):
+        rows += await asyncio.gather(*(_row(gateway, reader, position.partition("-")[2]) for position in positions))
+    return CallPage(list(filter(None, rows)), page[-2] if len(page) > query.limit else None)
 
 
-def summary(call: Record) -> CallSummary:
+async def describe_call(gateway: Gateway, reader: Caller, call_id: str, *, with_content: bool) -> CallSummary:
+    call, contents = (await gateway.calls.find(reader, call_id)).value, gateway.ledger.contents
+    row = _summary(content.without_content(call, contents))
+    if with_content or content.quotes_others(call):
+        content.audit_read(call, reader)
+    if not with_content:
+        return row
+    result = call.late_result if call.result is None else call.result
+    arguments = await content.open_arguments(call, contents, None)
+    opened = None if result is None else await content.open_result(result, call.id, contents, reader.owner)
+    return replace(row, arguments=arguments, result=opened)
+
+
+async def _row(gateway: Gateway, reader: Caller, call_id: str) -> CallSummary | None:
+    with suppress(Unreadable):
+        if stored := await gateway.ledger.read(call_id):
+            if content.quotes_others(stored.value):
+                content.audit_read(stored.value, reader)
+            return _summary(content.without_content(stored.value, gateway.ledger.contents))
+    return None
+
+
+def _summary(call: Record) -> CallSummary:
     return CallSummary(
         id=call.id,
         tool=call.tool,

@@ -14,7 +14,8 @@ from ..auth import Caller
 from ..errors import Problem
 from ..settings import VARIABLE_PREFIX
 from ..singleflight import SingleFlight
-from ..store import Documents, Sealer, SealError, Store, StoreError
+from ..store import Documents, Sealer, SealError, Store, StoreError, Unreadable
+from ..store.contents import user_label
 from .entry import Entry
 from .headers import MAX_VALUE_LENGTH, PLACEHOLDER, VARIABLE_NAME, is_header_value
 
@@ -43,6 +44,8 @@ class Sealed:
     FORMAT: ClassVar[int] = 1
 
     values: dict[str, str]
+    user: str | None = None
+    """A digest of the user's address, by which all of theirs can be found."""
 
 
 def fill(template: str, values: Mapping[str, str]) -> str:
@@ -68,7 +71,7 @@ def workspace_scope(workspace: str) -> str:
 class Variables:
     def __init__(self, store: Store, sealer: Sealer) -> None:
         self._store = store
-        self._documents = Documents(store, FOLDER, Sealed)
+        self.documents = Documents(store, FOLDER, Sealed, lambda sealed: {"user": sealed.user} if sealed.user else {})
         self._sealer = sealer
         self._cache: LRUCache[str, tuple[float, dict[str, str]]] = LRUCache(10_000)
         self._reads: SingleFlight[dict[str, str]] = SingleFlight()
@@ -83,11 +86,11 @@ class Variables:
         return {name: value for name, value in values.items() if name in entry.variables}
 
     async def names(self, scope: str) -> list[str]:
-        stored = await self._documents.read(scope)
+        stored = await self.documents.read(scope)
         return sorted(stored.value.values) if stored else []
 
-    async def set(self, scope: str, name: str, value: str | None) -> None:
-        """None removes it."""
+    async def set(self, scope: str, name: str, value: str | None, email: str | None = None) -> None:
+        """None removes it. `email` is for a user's own."""
         if not re.fullmatch(VARIABLE_NAME, name):
             raise Problem(
                 "invalid_request", "A variable's name has up to 64 letters, digits and _, and no digit first."
@@ -106,12 +109,24 @@ class Variables:
                 raise Problem("too_large", f"A user or a workspace can have at most {MAX_VARIABLES} variables.")
             return others | {name: self._sealer.seal(value, f"{scope}/{name}")}
 
-        await self._edit(scope, edit)
+        await self._edit(scope, edit, email and user_label(email)["user"])
 
     async def reseal(self) -> None:
         """Put every value under the first key, so that the others can be retired."""
         async for listed in self._store.scan(FOLDER):
-            await self._reseal(listed.key.removeprefix(FOLDER))
+            with suppress(Unreadable):
+                await self._reseal(listed.key.removeprefix(FOLDER))
+
+    async def erase(self, owners: list[Caller]) -> int:
+        """Remove one user's variables, in every workspace. Those that format 1 stored are found only for `owners`."""
+        label, scopes, removed = user_label(owners[0].email)["user"], set(map(user_scope, owners)), 0
+        async for listed in self._store.scan(FOLDER):
+            scope = listed.key.removeprefix(FOLDER)
+            if scope in scopes or listed.labels.get("user") == label:
+                await self._store.delete(listed.key)
+                self._cache.pop(scope, None)
+                removed += 1
+        return removed
 
     async def _reseal(self, scope: str) -> None:
         def renew(values: dict[str, str]) -> dict[str, str]:
@@ -119,12 +134,18 @@ class Variables:
 
         await self._edit(scope, renew)
 
-    async def _edit(self, scope: str, edit: Callable[[dict[str, str]], dict[str, str]]) -> None:
+    async def _edit(
+        self, scope: str, edit: Callable[[dict[str, str]], dict[str, str]], user: str | None = None
+    ) -> None:
         def decide(current: Sealed | None) -> Sealed | None:
             before = current.values if current else {}
-            return None if (after := edit(before)) == before else Sealed(after)
+            return (
+                None
+                if (after := edit(before)) == before
+                else Sealed(after, user or (current.user if current else None))
+            )
 
-        await self._documents.change(scope, decide, await self._documents.read(scope))
+        await self.documents.change(scope, decide, await self.documents.read(scope))
         self._cache.pop(scope, None)
 
     async def _values(self, scope: str) -> dict[str, str]:
@@ -136,7 +157,7 @@ class Variables:
     async def _read(self, scope: str) -> dict[str, str]:
         values = {}
         try:
-            stored = await self._documents.read(scope)
+            stored = await self.documents.read(scope)
         except StoreError:
             if scope not in self._cache:
                 raise

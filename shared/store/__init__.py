@@ -1,6 +1,7 @@
 """State that every instance shares: Blob Storage, or a folder."""
 
 from ..settings import Settings
+from .contents import Contents
 from .documents import Damaged, Documents, Kind, Stored, Unreadable
 from .interface import ANY, Conflict, Item, Listed, Store, StoreError, WriteInDoubt
 from .sealing import Sealer, SealError
@@ -8,6 +9,7 @@ from .sealing import Sealer, SealError
 __all__ = [
     "ANY",
     "Conflict",
+    "Contents",
     "Damaged",
     "Documents",
     "Item",

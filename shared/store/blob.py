@@ -17,7 +17,10 @@ from .interface import ANY, Conflict, Item, Listed, StoreError, WriteInDoubt
 
 CONTAINER = "tool-gateway"
 OPERATION_SECONDS = 3
-TRANSFER_SECONDS = 30
+TRANSFER_SECONDS = 60
+SLOWEST_BYTES_A_SECOND = 2**17
+PAGE_SIZE = 100
+"""The SDK parses a page of a listing without a pause, and slowly."""
 
 # The SDK's own retries turn a committed write into a 412, and hide a dead store for over a minute.
 # Small first reads keep OPERATION_SECONDS about the store's health, and not about an item's size.
@@ -56,7 +59,7 @@ class BlobStore:
     async def put(self, key: str, data: bytes, expect: str | None, labels: Mapping[str, str] | None = None) -> str:
         blob = self._container.get_blob_client(key)
         options = {"overwrite": expect is not None, "metadata": dict(labels or {}), **_if_match(expect)}
-        async with _bounded(OPERATION_SECONDS + len(data) / 2**20, writes=True):
+        async with _bounded(OPERATION_SECONDS + len(data) / SLOWEST_BYTES_A_SECOND, writes=True):
             try:
                 written = await blob.upload_blob(data, **options)
             except ResourceNotFoundError:
@@ -73,7 +76,7 @@ class BlobStore:
                 await self._container.delete_blob(key, **_if_match(expect))
 
     async def scan(self, folder: str) -> AsyncIterator[Listed]:
-        pages = self._container.list_blobs(folder, include=["metadata"], results_per_page=1000).by_page()
+        pages = self._container.list_blobs(folder, include=["metadata"], results_per_page=PAGE_SIZE).by_page()
         while True:
             async with _bounded(2 * OPERATION_SECONDS):
                 try:
@@ -81,7 +84,9 @@ class BlobStore:
                 except (StopAsyncIteration, ResourceNotFoundError):
                     return
             for blob in blobs:
-                yield Listed(blob.name, _quoted(blob.etag), blob.last_modified.timestamp(), blob.metadata or {})
+                yield Listed(
+                    blob.name, _quoted(blob.etag), blob.last_modified.timestamp(), blob.metadata or {}, blob.size
+                )
 
     async def close(self) -> None:
         await self._container.close()

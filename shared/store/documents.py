@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Protocol
 from pydantic import TypeAdapter
 
 from .. import jsontext
-from .interface import Conflict, Store, StoreError, WriteInDoubt
+from .interface import Conflict, Listed, Store, StoreError, WriteInDoubt
 from .unknown_fields import Unknown, restored, unknown_in
 
 
@@ -54,27 +54,36 @@ class _Envelope:
 
 class Documents[T: Kind]:
     def __init__(
-        self, store: Store, folder: str, kind: type[T], labels: Callable[[T], Mapping[str, str]] = lambda _: {}
+        self,
+        store: Store,
+        folder: str,
+        kind: type[T],
+        labels: Callable[[T], Mapping[str, str]] = lambda _: {},
+        seal: Callable[[T], T] = lambda value: value,
     ) -> None:
+        """Every value goes through `seal` on its way into the store."""
         self._store = store
         self.folder = folder
         self._kind = kind
         self._labels = labels
+        self._seal = seal
 
     async def read(self, name: str, known: Stored[T] | None = None) -> Stored[T] | None:
         """The document; `known` itself if that is still current."""
         item = await self._store.get(self.folder + name, known.etag if known else None)
         if item is None:
             return None
-        return known if item.data is None else self._decode(name, item.data, item.etag)
+        return known if item.data is None else await self._decode(name, item.data, item.etag)
 
     async def write(self, name: str, value: T, over: Stored[T] | None, writer: str = "") -> Stored[T]:
         """One conditional write, with no second try."""
         writers = (*(over.writers if over else ()), writer)[-_REMEMBERED_WRITERS:] if writer else ()
-        unknown = over.unknown if over else None
-        data = jsontext.dumps(restored(_Envelope(self._kind.FORMAT, writers, value), unknown))
-        etag = await self._store.put(self.folder + name, data, over.etag if over else None, self._labels(value))
-        return Stored(value, etag, writers, unknown)
+        return await self._put(name, value, over, writers, {})
+
+    async def rewrite(self, name: str, value: T, over: Stored[T], listed: Listed) -> None:
+        """As `write`, for a value that means the same. Its age, which retention goes by, stays as it was."""
+        if listed.etag == over.etag:
+            await self._put(name, value, over, over.writers, {"since": f"{listed.changed_at:.3f}"})
 
     async def change(
         self, name: str, decide: Callable[[T | None], T | None], guess: Stored[T] | None
@@ -112,9 +121,18 @@ class Documents[T: Kind]:
         assert stored
         return stored, created
 
-    def _decode(self, name: str, data: bytes, etag: str) -> Stored[T]:
+    async def _put(
+        self, name: str, value: T, over: Stored[T] | None, writers: tuple[str, ...], more_labels: Mapping[str, str]
+    ) -> Stored[T]:
+        value, unknown = self._seal(value), over.unknown if over else None
+        data = await jsontext.adumps(restored(_Envelope(self._kind.FORMAT, writers, value), unknown))
+        labels = {**self._labels(value), **more_labels, "size": str(len(data))}
+        etag = await self._store.put(self.folder + name, data, over.etag if over else None, labels)
+        return Stored(value, etag, writers, unknown)
+
+    async def _decode(self, name: str, data: bytes, etag: str) -> Stored[T]:
         try:
-            document = jsontext.loads(data)
+            document = await jsontext.aloads(data)
             if document["format"] > self._kind.FORMAT:
                 raise Unreadable(f"{self.folder}{name} is of a later release's format, {document['format']}", etag)
             value, writers = _adapter(self._kind).validate_python(document["value"]), tuple(document["writers"])

@@ -7,12 +7,15 @@ import secrets
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
+from itertools import batched
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from filelock import FileLock
 
 from .interface import ANY, Conflict, Item, Listed, StoreError
+
+_PAGE_SIZE = 200
 
 
 class FolderStore:
@@ -31,15 +34,17 @@ class FolderStore:
         await _in_thread(self._delete, self._root / key, expect)
 
     async def scan(self, folder: str) -> AsyncIterator[Listed]:
-        for listed in await _in_thread(self._scan, folder):
-            yield listed
+        paths = await _in_thread(lambda: sorted(map(str, (self._root / folder).rglob("[!.]*"))))
+        for page in batched(paths, _PAGE_SIZE, strict=False):
+            for listed in await _in_thread(self._list, page):
+                yield listed
 
     async def close(self) -> None:
         """No file stays open between operations."""
 
     def _get(self, key: str, known: str | None) -> Item | None:
         with suppress(FileNotFoundError), (self._root / key).open("rb") as file:
-            etag = json.loads(file.readline())["etag"]
+            etag = _read_head(file)["etag"]
             return Item(etag, None if etag == known else file.read())
         return None
 
@@ -66,20 +71,29 @@ class FolderStore:
                 raise Conflict
             path.unlink(missing_ok=True)
 
-    def _scan(self, folder: str) -> list[Listed]:
+    def _list(self, paths: tuple[str, ...]) -> list[Listed]:
         found = []
-        for path in sorted((self._root / folder).rglob("[!.]*")):
-            with suppress(FileNotFoundError):
-                if path.is_file() and (head := _head(path)):
-                    key = path.relative_to(self._root).as_posix()
-                    found.append(Listed(key, head["etag"], path.stat().st_mtime, head["labels"]))
+        for path in map(Path, paths):
+            with suppress(FileNotFoundError, IsADirectoryError, PermissionError), path.open("rb") as file:
+                head, status, key = _read_head(file), os.fstat(file.fileno()), path.relative_to(self._root).as_posix()
+                found.append(Listed(key, head["etag"], status.st_mtime, head["labels"], status.st_size - file.tell()))
         return found
 
 
 def _head(path: Path) -> dict[str, Any]:
     with suppress(FileNotFoundError), path.open("rb") as file:
-        return dict(json.loads(file.readline()))
+        return _read_head(file)
     return {}
+
+
+def _read_head(file: BinaryIO) -> dict[str, Any]:
+    """A file whose first line is damaged is an empty item with no labels, which can be replaced or removed."""
+    with suppress(ValueError):
+        match json.loads(file.readline()):
+            case {"etag": str(), "labels": dict()} as head:
+                return dict(head)
+    file.seek(0, os.SEEK_END)
+    return {"etag": "damaged", "labels": {}}
 
 
 async def _in_thread[T](operation: Callable[..., T], *arguments: Any) -> T:

@@ -33,6 +33,21 @@ class Listed:
     etag: str
     modified: float
     labels: Mapping[str, str]
+    size: int
+
+    @property
+    def is_whole(self) -> bool:
+        """It is as long as it was when it was written."""
+        return self.labels.get("size") == str(self.size)
+
+    @property
+    def is_cut(self) -> bool:
+        return "size" in self.labels and not self.is_whole
+
+    @property
+    def changed_at(self) -> float:
+        """When its meaning last changed. Sealing it again does not count."""
+        return float(self.labels.get("since", self.modified))
 
 
 class Store(Protocol):

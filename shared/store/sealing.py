@@ -20,8 +20,8 @@ _NONCE_BYTES = 12
 
 
 class SealError(Exception):
-    def __init__(self) -> None:
-        super().__init__("it was sealed with a key that is no longer in GATEWAY_SECRET_KEY")
+    def __init__(self, why: str = "it was sealed with a key that is no longer in GATEWAY_SECRET_KEY") -> None:
+        super().__init__(why)
 
 
 class Sealer:
@@ -29,6 +29,9 @@ class Sealer:
 
     def __init__(self, keys: Sequence[str]) -> None:
         self._ciphers = [AESGCM(hmac.digest(key.encode(), b"tool-gateway seal", "sha256")) for key in keys]
+        self.has_old_keys = len(keys) > 1
+        self.keys_id = hmac.digest(jsontext.dumps(list(keys)), b"tool-gateway label", "sha256").hex()[:12]
+        """Changes when the list of keys does, and gives none of them away."""
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
@@ -38,27 +41,32 @@ class Sealer:
             raise SettingsError(f"GATEWAY_STATE_DIR: {error}") from None
 
     def seal(self, value: Any, place: str) -> str:
-        nonce = secrets.token_bytes(_NONCE_BYTES)
-        sealed = self._ciphers[0].encrypt(nonce, jsontext.dumps(value), place.encode())
-        return base64.b64encode(nonce + sealed).decode()
+        return base64.b64encode(self.seal_bytes(jsontext.dumps(value), place)).decode()
 
     def open(self, sealed: str, place: str) -> Any:
-        return self._open(sealed, place)[0]
+        return jsontext.loads(self.open_bytes(base64.b64decode(sealed), place))
 
     def renew(self, sealed: str, place: str) -> str:
         """The same value under the first key. What is under it already, or under no known key, stays as it is."""
-        with suppress(SealError):
-            value, cipher = self._open(sealed, place)
-            if cipher is not self._ciphers[0]:
-                return self.seal(value, place)
+        if self.has_old_keys:
+            with suppress(SealError):
+                data = _decrypt(self._ciphers[1:], base64.b64decode(sealed), place)
+                return base64.b64encode(self.seal_bytes(data, place)).decode()
         return sealed
 
-    def _open(self, sealed: str, place: str) -> tuple[Any, AESGCM]:
-        raw = base64.b64decode(sealed)
-        for cipher in self._ciphers:
-            with suppress(InvalidTag):
-                return jsontext.loads(cipher.decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], place.encode())), cipher
-        raise SealError
+    def seal_bytes(self, data: bytes, place: str) -> bytes:
+        nonce = secrets.token_bytes(_NONCE_BYTES)
+        return nonce + self._ciphers[0].encrypt(nonce, data, place.encode())
+
+    def open_bytes(self, sealed: bytes, place: str) -> bytes:
+        return _decrypt(self._ciphers, sealed, place)
+
+
+def _decrypt(ciphers: Sequence[AESGCM], sealed: bytes, place: str) -> bytes:
+    for cipher in ciphers:
+        with suppress(InvalidTag, ValueError):  # The second is for one that has been cut short.
+            return cipher.decrypt(sealed[:_NONCE_BYTES], memoryview(sealed)[_NONCE_BYTES:], place.encode())
+    raise SealError
 
 
 def _local_key(folder: Path) -> str:

@@ -6,6 +6,7 @@ from typing import ClassVar
 from ..api.calls import Call, CallError, ProviderName
 from ..api.statuses import COMPLETED, FAILED, RUNNING
 from ..calls.record import Record
+from ..store import Contents
 
 TURNS = "turns/"
 
@@ -19,11 +20,14 @@ class Slot:
     """A call that has no record: it was refused, built in, or answered inline."""
     pending: Record | None = None
     """A call that may not have been started. Whoever finds it starts it; its id makes that safe."""
+    result: str | None = None
+    """The ended call's result, once it has been sealed and taken out of `ended`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TurnRecord:
-    FORMAT: ClassVar[int] = 1
+    FORMAT: ClassVar[int] = 2
+    """Format 1 has its content in the clear. It is read as it is."""
 
     id: str
     owner: str
@@ -44,8 +48,8 @@ class TurnRecord:
         return [slot.call_id for slot in self.slots]
 
 
-def labels_of(turn: TurnRecord) -> dict[str, str]:
-    return {"status": RUNNING if turn.is_open else COMPLETED}
+def labels_of(turn: TurnRecord, contents: Contents) -> dict[str, str]:
+    return contents.labels(turn.owner) | {"status": RUNNING if turn.is_open else COMPLETED}
 
 
 def failed_call(call_id: str, tool: str, error: CallError) -> Call:

@@ -10,30 +10,32 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from .. import jsontext
+from .. import jsontext, memory
 from ..api.calls import Turn, TurnRequest
 from ..api.limits import DEFAULT_RESULT_CHARS, DEFAULT_WAIT_SECONDS
 from ..auth import Caller
 from ..calls import Calls, Ledger, Prepared, states
 from ..calls.keys import key_conflict, keyed_id
-from ..calls.open_index import OpenIndex
+from ..calls.open_index import NotAccepted, OpenIndex, Place
 from ..calls.record import ID, Record
 from ..calls.results import Results
 from ..calls.wording import problem_as_error
 from ..errors import Problem
 from ..store import Documents, Store, Stored, StoreError
+from .content import stowed, stowed_slot
 from .plan import plan, written_calls
 from .record import TURNS, Slot, TurnRecord, failed_call, labels_of
-from .view import full_view, view
+from .view import standing, unread, view
 
+_OPEN = "open/turns/"
 _PENDING_WAIT_SECONDS = 1
 """While a call cannot be started, its caller is answered this soon, so that the next poll tries again."""
 
 
 class Turns:
     def __init__(self, store: Store, ledger: Ledger, calls: Calls, results: Results) -> None:
-        self.documents = Documents(store, TURNS, TurnRecord, labels_of)
-        self._index = OpenIndex(store, "open/turns/", self.documents, ledger.clock)
+        self.documents = Documents(store, TURNS, TurnRecord, lambda turn: labels_of(turn, ledger.contents))
+        self._index = OpenIndex(store, self.documents, lambda turn: Place(_OPEN, turn.due_at), ledger.clock)
         self._ledger = ledger
         self._calls = calls
         self._results = results
@@ -47,7 +49,7 @@ class Turns:
         digest = jsontext.digest(request.format, written)
         by_id = {jsontext.digest(turn_id, digest, index): each for index, each in enumerate(written)}
         plans = await plan(self._calls, caller, request, turn_id, by_id, wait)
-        has_inline = any(prepared and prepared.inline for _, prepared in plans)
+        inline_servers = {prepared.record.server for _, prepared in plans if prepared and prepared.inline}
         turn = TurnRecord(
             id=turn_id,
             owner=caller.owner,
@@ -55,62 +57,75 @@ class Turns:
             format=request.format,
             max_result_chars=request.max_result_chars or DEFAULT_RESULT_CHARS,
             slots=tuple(slot for slot, _ in plans),
-            due_at=self._ledger.clock() + self._ledger.lease + (wait if has_inline else 0),
+            due_at=self._ledger.clock() + self._ledger.lease + (wait if inline_servers else 0),
         )
         stored, is_new = None, True
         # With a key, a refusal is stored too: the same call may have been accepted the first time that this was sent.
         if any(
             not prepared.inline if prepared else key and slot.ended and slot.ended.error for slot, prepared in plans
         ):
-            stored, is_new = await self._index.create(turn)
+            stored, is_new = await self._create(turn)
             if stored.value.request != digest:
                 raise key_conflict()
         if stored and not is_new:
             turn = await self._start_pending(stored)
         else:
-            distinct = {slot.call_id: (slot, prepared) for slot, prepared in plans}
-            started = await asyncio.gather(*(self._start(*each, wait) for each in distinct.values()))
-            slots = {slot.call_id: slot for slot in started}
-            turn = replace(turn, slots=tuple(slots[slot.call_id] for slot in turn.slots))
+            slots = (stored.value if stored else turn).slots
+            distinct = {slot.call_id: (slot, prepared) for slot, (_, prepared) in zip(slots, plans, strict=True)}
+            with self._calls.requests.seat(caller.owner, inline_servers):  # Its reads are one request, and share it.
+                started = await asyncio.gather(*(self._start(*each, wait) for each in distinct.values()))
+            by_call = {slot.call_id: slot for slot in started}
+            turn = replace(turn, slots=tuple(by_call[slot.call_id] for slot in slots))
             if stored:
                 turn = await self._note_started(stored, turn)
             elif not all(slot.ended for slot in turn.slots):  # A read has been handed to the orchestrator.
                 turn = replace(turn, id=secrets.token_hex(16))  # Reads take no key.
-                await self.documents.create(turn.id, turn)
+                await self.documents.create(turn.id, await stowed(turn, self._ledger.contents))
         try:
-            return await self._follow(turn, deadline - self._ledger.clock(), lambda seen: not seen.is_running)
-        except StoreError:  # The turn has been accepted, so a refusal would be false.
-            return view(turn, None, self._ledger.clock())
+            return await self._follow(caller, turn, deadline - self._ledger.clock(), lambda seen: not seen.is_running)
+        except StoreError:
+            if not stored and all(slot.ended for slot in turn.slots):
+                raise
+            return unread(turn)  # The turn has been accepted, so a refusal would be false.
 
     async def get(self, caller: Caller, turn_id: str, wait: float, after: int | None) -> Turn:
         """The turn, when it has ended, its version is not `after`, or the wait has run out."""
         turn = await self._start_pending(await self._find(caller, turn_id))
-        return await self._follow(turn, wait, lambda seen: not seen.is_open or after not in (None, seen.version))
+        return await self._follow(
+            caller, turn, wait, lambda seen: not seen.is_open or after not in (None, seen.version)
+        )
 
     async def cancel(self, caller: Caller, turn_id: str) -> Turn:
-        stored = await self._find(caller, turn_id)
+        turn = await self.cancel_pending(await self._find(caller, turn_id))
+        ended = await asyncio.gather(*map(self._ledger.cancel, await self._records(turn)))
+        return await view(turn, [each.value for each in ended], caller, self._ledger, self._results)
+
+    async def cancel_pending(self, stored: Stored[TurnRecord]) -> TurnRecord:
         for slot in stored.value.slots:
             if slot.pending:  # A record that is already cancelled keeps anyone else from starting the call.
                 draft = replace(slot.pending, may_have_run=slot.pending.effect == "read")
                 await self._ledger.accept(states.cancelled(draft, self._ledger.clock()) or slot.pending)
         started = tuple(replace(slot, pending=None) for slot in stored.value.slots)
-        turn = await self._note_started(stored, replace(stored.value, slots=started))
-        ended = await asyncio.gather(*map(self._ledger.cancel, await self._records(turn)))
-        return await full_view(turn, [each.value for each in ended], self._ledger.clock(), self._results)
+        return await self._note_started(stored, replace(stored.value, slots=started))
 
     async def sweep(self, *, after_outage: bool) -> None:
         """Start the calls of turns whose request died, and which nobody is asking about."""
-        async for stored in self._index.scan():
+        async for stored in self._index.scan(_OPEN, lambda labels: True):  # A turn is open only for a moment.
             if after_outage or self._ledger.clock() >= stored.value.due_at:
                 await self._start_pending(stored)
 
-    async def _follow(self, turn: TurnRecord, seconds: float, until: Callable[[Turn], bool]) -> Turn:
-        clock = self._ledger.clock
+    async def _create(self, turn: TurnRecord) -> tuple[Stored[TurnRecord], bool]:
+        try:
+            turn = await stowed(turn, self._ledger.contents)
+        except StoreError as error:
+            raise NotAccepted(error) from None
+        return await self._index.create(turn)
+
+    async def _follow(self, caller: Caller, turn: TurnRecord, seconds: float, until: Callable[[Turn], bool]) -> Turn:
         seconds = min(seconds, _PENDING_WAIT_SECONDS) if turn.is_open else seconds
-        records = await self._calls.wait(
-            await self._records(turn), seconds, lambda seen: until(view(turn, seen, clock()))
-        )
-        return await full_view(turn, records, clock(), self._results)
+        watched = await self._records(turn)
+        records = await self._calls.wait(caller.owner, watched, seconds, lambda seen: until(standing(turn, seen)))
+        return await view(turn, records, caller, self._ledger, self._results)
 
     async def _records(self, turn: TurnRecord) -> list[Stored[Record]]:
         ids = dict.fromkeys(slot.call_id for slot in turn.slots if not slot.ended)
@@ -119,11 +134,16 @@ class Turns:
     async def _start(self, slot: Slot, prepared: Prepared | None = None, wait: float = 0) -> Slot:
         """The slot, once its call has ended inline or been accepted; or as it was, if the store is failing."""
         if prepared and prepared.inline:
-            try:
-                call = await self._calls.run(prepared, wait)
-            except (Problem, StoreError) as error:
-                call = failed_call(slot.call_id, slot.tool, problem_as_error(error))
-            return replace(slot, pending=None, ended=None if call.durable else call)
+            with memory.Lease() as lease:
+                try:
+                    call = await self._calls.run(prepared, wait)
+                except (Problem, StoreError) as error:
+                    call = failed_call(slot.call_id, slot.tool, problem_as_error(error))
+                slot = replace(slot, pending=None, ended=None if call.durable else call)
+                if lease.size:  # A large result waits for the turn's other calls in the store, and not in memory.
+                    with suppress(StoreError):
+                        return await stowed_slot(slot, prepared.record.caller.owner, self._ledger.contents)
+                return slot
         if slot.pending:
             with suppress(Problem):
                 await self._ledger.accept(slot.pending)
@@ -140,14 +160,17 @@ class Turns:
         def merge(latest: TurnRecord | None) -> TurnRecord | None:
             if latest is None or not latest.is_open:
                 return None
-            pairs = zip(latest.slots, ours.slots, strict=True)
+            pairs = zip(latest.slots, sealed.slots, strict=True)
             return replace(latest, slots=tuple(mine if theirs.pending else theirs for theirs, mine in pairs), due_at=0)
 
+        if not stored.value.is_open:
+            return stored.value
         with suppress(StoreError):
+            sealed = await stowed(ours, self._ledger.contents)
             latest, changed = await self.documents.change(ours.id, merge, stored)
             ours = latest.value if latest else ours
             if changed and not ours.is_open:
-                await self._index.remove(ours.id)
+                await self._index.remove(ours)
         return ours
 
     async def _find(self, caller: Caller, turn_id: str) -> Stored[TurnRecord]:

@@ -1,48 +1,90 @@
 """A turn as its caller sees it: the latest state of each call, and in the end the messages."""
 
-import asyncio
 from dataclasses import replace
 
+from .. import memory
 from ..api.calls import Call, CallError, Turn
+from ..api.limits import DEFAULT_RESULT_CHARS, MAX_TURN_RESULT_BYTES
 from ..api.statuses import AWAITING_APPROVAL, COMPLETED, RUNNING, TurnStatus
+from ..auth import Caller
+from ..calls import Ledger, content
 from ..calls.record import Record
 from ..calls.results import Results
-from ..calls.wording import with_dropped_nulls
+from ..calls.wording import Answer, with_dropped_nulls
+from ..store.contents import weight_of
 from .providers import PROVIDERS
 from .record import Slot, TurnRecord, failed_call
 
 _REMOVED = CallError("expired", "its record is no longer kept", may_have_run=True)
 
 
-def view(turn: TurnRecord, records: list[Record] | None, now: float) -> Turn:
-    """With no messages yet. `records` are those of its durable calls; None if they could not be read."""
-    by_id = {record.id: record for record in records or ()}
-
-    def call_in(slot: Slot) -> Call:
-        if slot.call_id in by_id:
-            return by_id[slot.call_id].as_call(now)
-        if slot.ended:
-            return slot.ended
-        gone = failed_call(slot.call_id, slot.tool, _REMOVED)
-        return replace(gone, status=RUNNING, durable=True, error=None) if slot.pending or records is None else gone
-
-    calls = [replace(call_in(slot), tool_call_id=slot.tool_call_id) for slot in turn.slots]
-    status: TurnStatus = COMPLETED
-    if any(call.is_open for call in calls):
-        status = RUNNING if any(call.is_running for call in calls) else AWAITING_APPROVAL
-    version = sum(slot.ended is not None for slot in turn.slots) + sum(each.revision + 1 for each in by_id.values())
-    return Turn(turn.id, status, version, calls, None)
+def standing(turn: TurnRecord, records: list[Record]) -> Turn:
+    """Its status and version alone. `records` are those of its durable calls."""
+    known = {record.id for record in records}
+    status: TurnStatus = AWAITING_APPROVAL if any(record.is_open for record in records) else COMPLETED
+    if any(record.is_running for record in records) or any(s.pending and s.call_id not in known for s in turn.slots):
+        status = RUNNING
+    version = sum(slot.ended is not None for slot in turn.slots) + sum(record.revision + 1 for record in records)
+    return Turn(turn.id, status, version, [], None)
 
 
-async def full_view(turn: TurnRecord, records: list[Record], now: float, results: Results) -> Turn:
-    """With its messages, if it has ended."""
-    seen = view(turn, records, now)
-    if seen.is_open:
-        return seen
-    dropped = {record.id: record.dropped_nulls for record in records}
-    answers = await asyncio.gather(*(results.answer(turn.owner, call, turn.max_result_chars) for call in seen.calls))
-    pairs = [
-        (slot.tool_call_id, with_dropped_nulls(answer, dropped.get(slot.call_id)))
-        for slot, answer in zip(turn.slots, answers, strict=True)
-    ]
-    return replace(seen, messages=PROVIDERS[turn.format].reply(pairs))
+def unread(turn: TurnRecord) -> Turn:
+    """For a turn that has been accepted, when the store cannot say how it stands."""
+    calls = [replace(_running(slot), durable=not slot.ended, tool_call_id=slot.tool_call_id) for slot in turn.slots]
+    return Turn(turn.id, RUNNING, 0, calls, None)
+
+
+async def view(turn: TurnRecord, records: list[Record], reader: Caller, ledger: Ledger, results: Results) -> Turn:
+    """With its calls opened, and its messages if it has ended.
+
+    One answer carries only so much. A result that does not fit is shortened to the preview that the model gets. Those
+    are read first and one at a time, so that nothing waits for memory while it holds some.
+    """
+    seen, by_id = standing(turn, records), {record.id: record for record in records}
+    opened: dict[str, tuple[Call, Answer]] = {}
+
+    async def open_slot(slot: Slot, *, is_whole: bool) -> tuple[Call, Answer]:
+        record = by_id.get(slot.call_id)
+        if record:
+            call = await content.shown(record, ledger.contents, reader, ledger.clock(), is_covered=is_whole)
+        elif slot.ended:
+            call = replace(slot.ended, error=content.open_error(slot.ended.error, slot.call_id, ledger.contents))
+            if slot.result:
+                party = None if is_whole else reader.owner
+                call.result = await content.open_result(slot.result, slot.call_id, ledger.contents, party)
+        else:
+            call = _running(slot) if slot.pending else failed_call(slot.call_id, slot.tool, _REMOVED)
+        if is_whole and seen.is_open:
+            return call, Answer("")
+        limit = turn.max_result_chars if is_whole else min(turn.max_result_chars, DEFAULT_RESULT_CHARS)
+        answer = await results.answer(turn.owner, call, limit, slot.result)
+        answer = with_dropped_nulls(answer, record.dropped_nulls if record else None)
+        return (call, answer) if is_whole else _shortened(call, answer)
+
+    whole, weight = [], 0
+    for slot in {slot.call_id: slot for slot in turn.slots}.values():
+        record = by_id.get(slot.call_id)
+        more = weight_of(record.result or record.late_result if record else slot.result)
+        if not (weight and more) or weight + more <= MAX_TURN_RESULT_BYTES:
+            whole.append(slot)
+            weight += more
+        else:
+            with memory.Lease():
+                opened[slot.call_id] = await open_slot(slot, is_whole=False)
+    await memory.cover(weight, reader.owner)
+    for slot in whole:
+        opened[slot.call_id] = await open_slot(slot, is_whole=True)
+    calls = [replace(opened[slot.call_id][0], tool_call_id=slot.tool_call_id) for slot in turn.slots]
+    answers = [(slot.tool_call_id, opened[slot.call_id][1]) for slot in turn.slots]
+    return replace(seen, calls=calls, messages=None if seen.is_open else PROVIDERS[turn.format].reply(answers))
+
+
+def _running(slot: Slot) -> Call:
+    return replace(failed_call(slot.call_id, slot.tool, _REMOVED), status=RUNNING, durable=True, error=None)
+
+
+def _shortened(call: Call, answer: Answer) -> tuple[Call, Answer]:
+    text, note = answer.as_text(), {"_meta": {"tool-gateway/shortened": True}}
+    result = call.result and {"content": [{"type": "text", "text": text}], "isError": answer.is_error, **note}
+    late_result = call.late_result and {"content": [], **note}
+    return replace(call, result=result, late_result=late_result), Answer(text, is_error=answer.is_error)

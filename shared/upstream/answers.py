@@ -88,15 +88,15 @@ def outcome_of(result: Object) -> Completed | NeedsInput | Deferred:
     """The meaning of a result of `tools/call`."""
     match result.get("resultType"), result.get("inputRequests"), result.get("requestState"):
         case None | "complete", _, _:
-            return Completed(result)
+            return Completed(result, bool(result.get("isError")))
         case "input_required", dict(requests), state if requests:
             methods = {str(each.get("method")) if isinstance(each, dict) else "input" for each in requests.values()}
             if methods == {"elicitation/create"}:
-                return NeedsInput(requests, state)
+                return NeedsInput(tuple(requests), {} if state is None else {"requestState": state})
             asked = ", ".join(sorted(methods))
             raise in_doubt(Cause.REFUSED, f"the tool asked for {asked}, which the gateway does not relay")
         case "input_required", requests, state if not requests and state is not None:
-            return Deferred(state)
+            return Deferred({"requestState": state})
         case "input_required", _, _:  # To go on would be to send the very same request again.
             raise unreadable("the result asks for another round, with no readable question or state")
     raise unreadable(f"the result is of a type that was not asked for, {result['resultType']}")

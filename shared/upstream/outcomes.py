@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-from typing import Any
 
 from ..jsontext import Object
 
@@ -67,7 +66,9 @@ INTERRUPTED = frozenset({Cause.SERVER_ERROR, Cause.CUT})
 
 @dataclass(frozen=True, slots=True)
 class Completed:
-    result: Object
+    result: Object | str
+    """In this and the other outcomes, text stands for a value that has been sealed for the store."""
+    is_error: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,15 +86,17 @@ class Failed:
 class NeedsInput:
     """The tool ran as far as questions for the user. Answering them starts it again from its first line."""
 
-    questions: Object
-    state: Any
+    questions: tuple[str, ...]
+    """Their ids."""
+    state: Object | str
 
 
 @dataclass(frozen=True, slots=True)
 class Deferred:
     """The tool has no result yet, and its server asks to be called again with this state."""
 
-    state: Any
+    state: Object | str
+    """The parameters that bring it back."""
 
 
 type Outcome = Completed | Failed | NeedsInput | Deferred

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from aiohttp.abc import AbstractResolver
 
+from ..fairness import FairSemaphore
 from ..registry import Entry
 from ..registry.entry import parse_url
 from ..registry.headers import variables_in
@@ -29,7 +30,7 @@ class Upstream:
     """Servers share none of this, so one that hangs takes nothing from the others."""
 
     connection: Connection
-    slots: asyncio.Semaphore
+    slots: FairSemaphore
     breaker: Breaker = field(default_factory=Breaker)
     used_at: float = 0
 
@@ -46,7 +47,7 @@ class Upstreams:
         key = (entry.id, entry.url, entry.max_concurrency)
         upstream = self._upstreams.get(key)
         if upstream is None:
-            upstream = self._upstreams[key] = Upstream(self._connect(entry), asyncio.Semaphore(entry.max_concurrency))
+            upstream = self._upstreams[key] = Upstream(self._connect(entry), FairSemaphore(entry.max_concurrency))
             self._tidying = self._tidying or asyncio.create_task(self._keep_tidy())
         upstream.used_at = time.monotonic()
         return upstream

@@ -195,7 +195,7 @@ class World:
             if key not in self.items:
                 self.on_create(key, record)
         self.items[key] = Item(etag := str(next(self._etags)), data)
-        self.listed[key] = Listed(key, etag, self.loop.now, labels)
+        self.listed[key] = Listed(key, etag, self.loop.now, labels, len(data))
         return True
 
     async def delete(self, key, expect=ANY):

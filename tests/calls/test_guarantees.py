@@ -152,7 +152,7 @@ class Guarantees(RuleBasedStateMachine):
 
     def check_new_call(self, key, record):
         def is_twin(other):
-            return (other["tool"], other["arguments"]) == (record["tool"], record["arguments"])
+            return other["fingerprint"] == record["fingerprint"]
 
         def edge_of(other):
             return self.requests[other["caller"]["request_id"]].edge
@@ -181,7 +181,7 @@ class Guarantees(RuleBasedStateMachine):
                 slot["call_id"] == name for turn in self.world.documents("turns/").values() for slot in turn["slots"]
             ):
                 self.world.violations.append("a call was removed before its turn")
-            self.told = [call for call in self.told if call.id != name]
+            self.told[:] = [call for call in self.told if call.id != name]
             for run in [run for run in self.world.server.runs if run[0] == name]:
                 del self.world.server.runs[run]
 

@@ -8,20 +8,13 @@ import time
 import pytest
 
 from shared.calls import states
-from shared.store.folder import FolderStore
 
 from ..support import scripted as do
-from ..support.faulty_store import FaultyStore
 from ..support.harness import COLLEAGUE, Api, eventually, user
 from ..support.processes import gateway_process, in_thread
 from ..support.scripted import IDEMPOTENT, READ, WRITE
 
 KEYED = user(key="k1")
-
-
-@pytest.fixture
-def store(tmp_path):
-    return FaultyStore(FolderStore(tmp_path / "state/store"))
 
 
 async def test_racing_requests_on_two_instances_get_one_call(gateway, launch, server):

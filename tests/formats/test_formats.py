@@ -18,7 +18,7 @@ from google.protobuf.json_format import Parse
 
 from shared import jsontext
 from shared.calls.record import Record
-from shared.calls.results import KeptText
+from shared.calls.results import KeptResult
 from shared.catalog.pins import PinSet
 from shared.catalog.snapshot import Snapshot
 from shared.functions import GatewayApp
@@ -36,7 +36,7 @@ from ..turns.test_turns import post
 KINDS = {
     "calls": Record,
     "turns": TurnRecord,
-    "results": KeptText,
+    "results": KeptResult,
     "variables": Sealed,
     "pins": PinSet,
     "snapshot": Snapshot,

@@ -9,7 +9,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from shared.api.limits import MAX_WAIT_SECONDS
-from shared.calls import delivery, open_index, orchestration
+from shared.calls import delivery, open_index, orchestration, shares
 from shared.functions import GatewayApp
 from shared.local.functions import index
 from shared.settings import MAX_TIMEOUT_SECONDS, load_settings
@@ -33,11 +33,11 @@ def functions(tmp_path):
 def test_host_json():
     durable = HOST["extensions"]["durableTask"]
     assert HOST["extensionBundle"]["version"] == "[4.38.1, 5.0.0)"
-    assert seconds(HOST["functionTimeout"]) > MAX_TIMEOUT_SECONDS + 2 * delivery.SAVE_TIMEOUT_SECONDS
+    assert seconds(HOST["functionTimeout"]) > delivery.ACTIVITY_TIMEOUT_SECONDS > MAX_TIMEOUT_SECONDS + 300
     assert seconds(HOST["functionTimeout"]) < open_index.ORPHAN_SECONDS
     assert HOST["extensions"]["http"]["routePrefix"] == ""
     assert seconds(durable["storageProvider"]["maxQueuePollingInterval"]) == 1
-    assert durable["maxConcurrentActivityFunctions"] > 100
+    assert durable["maxConcurrentActivityFunctions"] == shares.ACTIVITIES
     assert durable["defaultVersion"] == orchestration.VERSION
     assert MAX_WAIT_SECONDS <= 230 - 20
 

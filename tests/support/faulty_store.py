@@ -12,22 +12,32 @@ class FaultyStore:
         self.call_writes = deque()
         """For each coming write of a call's record: `ok`, `refused`, `lost before` or `lost after` its commit."""
         self.counts = Counter()
+        self.reads, self.bytes_written = Counter(), 0
+        self.before_put = None
+        """Awaited with the key and the data of each write."""
+
+    def records_read(self):
+        return {key.removeprefix("calls/"): count for key, count in self.reads.items() if key.startswith("calls/")}
 
     def _begin(self, operation):
         self.counts[operation] += 1
         if self.is_down:
             raise StoreError("it is down")
 
-    async def get(self, *arguments):
+    async def get(self, key, *arguments):
         self._begin("get")
-        return await self._store.get(*arguments)
+        self.reads[key] += 1
+        return await self._store.get(key, *arguments)
 
-    async def put(self, key, *arguments):
+    async def put(self, key, data, *arguments):
         self._begin("put")
+        self.bytes_written += len(data)
+        if self.before_put:
+            await self.before_put(key, data)
         fate = self.call_writes.popleft() if self.call_writes and key.startswith("calls/") else "ok"
         if fate == "refused":
             raise StoreError("it is down")
-        etag = None if fate == "lost before" else await self._store.put(key, *arguments)
+        etag = None if fate == "lost before" else await self._store.put(key, data, *arguments)
         self.is_down |= fate.endswith("then down")
         if not fate.startswith("ok"):
             raise WriteInDoubt("its answer was lost")

@@ -68,8 +68,9 @@ def describe(request: Request, call: Call, created_at: float) -> Object:
 
 async def _get(request: Request, context: Context, params: TaskParams) -> Object:
     require_declared(context)
-    (record,) = await request.gateway.calls.wait([await _find(request, params.task_id)], 0, lambda calls: True)
-    return describe(request, record.as_call(request.gateway.ledger.clock()), record.created_at)
+    calls, caller = request.gateway.calls, request.caller
+    (record,) = await calls.wait(caller.owner, [await _find(request, params.task_id)], 0, lambda seen: True)
+    return describe(request, await request.gateway.ledger.show(record, caller), record.created_at)
 
 
 async def _cancel(request: Request, context: Context, params: TaskParams) -> Object:

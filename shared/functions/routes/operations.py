@@ -1,21 +1,27 @@
 """Seeing and steering, for admins."""
 
+from ... import jsontext
 from ...api.admin import (
     AcceptRequest,
     CallPage,
     CallsQuery,
     CallSummary,
+    ContentQuery,
     Diagnosis,
     EntryRequest,
+    Erasure,
+    ErasureQuery,
     ExplainRequest,
     Explanation,
     HeldTools,
     Probe,
 )
 from ...errors import Problem
+from ...operations.erasure import erase_user
 from ...operations.explain import explain
-from ...operations.finder import find_calls, summary
+from ...operations.finder import describe_call, find_calls
 from ...telemetry import audit
+from ...text import is_one_line
 from ..http import Reply, Request, route
 
 
@@ -46,13 +52,24 @@ async def run_doctor(request: Request) -> Diagnosis:
 @route("GET", "api/v1/admin/calls", {200: CallPage}, access="admin")
 async def list_calls(request: Request, query: CallsQuery) -> CallPage:
     """Durable calls, newest first, without their arguments or results."""
-    return await find_calls(request.gateway, query)
+    return await find_calls(request.gateway, request.caller, query)
 
 
 @route("GET", "api/v1/admin/calls/{id}", {200: CallSummary}, access="admin")
-async def get_call_timeline(request: Request) -> CallSummary:
+async def get_call_timeline(request: Request, query: ContentQuery) -> CallSummary:
     """Who made a durable call, and what became of each attempt."""
-    return summary((await request.gateway.calls.find(request.caller, request.param("id"))).value)
+    return await describe_call(request.gateway, request.caller, request.param("id"), with_content=query.content)
+
+
+@route("DELETE", "api/v1/admin/users/{email}", {200: Erasure}, access="admin")
+async def delete_user(request: Request, query: ErasureQuery) -> Erasure:
+    """Cancel a user's open calls, and erase their arguments, results and variables, in every workspace."""
+    email = request.param("email").strip()
+    if not is_one_line(email) or not 0 < len(email) <= 320:
+        raise Problem("invalid_request", "Give the user's address, as X-User-Email has it.")
+    erasure = await erase_user(request.gateway, email, query.workspace)
+    audit("erasure", **request.caller.facts(), erased_user=email, **jsontext.as_object(erasure))
+    return erasure
 
 
 @route("GET", "api/v1/admin/pins", {200: HeldTools}, access="admin")

@@ -27,7 +27,8 @@ async def delete_variable(request: Request, query: VariableQuery) -> Reply:
 
 async def _set(request: Request, query: VariableQuery, value: str | None) -> Reply:
     name, outcome = request.param("name"), "deleted" if value is None else "set"
-    await request.gateway.variables.set(_scope(request, query), name, value)
+    email = request.caller.email if query.workspace is None else None
+    await request.gateway.variables.set(_scope(request, query), name, value, email)
     audit("variable", **request.caller.facts(), name=name, for_workspace=query.workspace, outcome=outcome)
     return Reply(status=204)
 

@@ -1,0 +1,143 @@
+"""Which parts of a call's record are customer data: sealing them, opening them for a reader, and erasing them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ..api.calls import Call, CallError
+from ..api.statuses import AWAITING_APPROVAL
+from ..auth import Caller
+from ..jsontext import Object
+from ..store import Contents, SealError
+from ..store.contents import ERASED
+from ..telemetry import audit
+from .extra_headers import renew_headers
+from .keys import fingerprint
+from .record import Content, Record
+
+_OWN_WORDS = ("cancelled", "expired", "not_allowed", "circuit_open", "possible_repeat", "input_required")
+
+
+def sealed(call: Record, contents: Contents) -> Record:
+    """As it is stored. Any large value that has not been `stowed` stays inside it."""
+    if call.is_erased:
+        return replace(_mapped(call, lambda value: ERASED), headers=None, fingerprint=None)
+    return replace(
+        _mapped(call, lambda value: contents.seal(value, call.id)),
+        headers=renew_headers(call, contents.sealer),
+        fingerprint=fingerprint(call, contents.sealer),
+        is_error=_is_error(call),
+    )
+
+
+async def stowed(call: Record, contents: Contents) -> Record:
+    """`sealed`, with its large values written beside it, so that a heartbeat or a poll moves little."""
+
+    async def keep(value: Content) -> str:
+        return await contents.keep(value, call.id, call.caller.owner)
+
+    kept = replace(
+        call,
+        arguments=await keep(call.arguments),
+        fingerprint=fingerprint(call, contents.sealer),
+        round=call.round and replace(call.round, state=await keep(call.round.state)),
+    )
+    if call.result is not None:
+        kept = replace(kept, result=await keep(call.result), is_error=_is_error(call))
+    return sealed(kept, contents)
+
+
+async def for_sending(call: Record, contents: Contents) -> Record:
+    """With what goes to the server opened. Raises `SealError` if that cannot be."""
+    arguments = await contents.open(call.arguments, call.id, None)
+    later = call.round and replace(call.round, state=await contents.open(call.round.state, call.id, None))
+    return replace(call, arguments=arguments, round=later)
+
+
+async def shown(call: Record, contents: Contents, reader: Caller, now: float, *, is_covered: bool = False) -> Call:
+    """The call as the API gives it. Anyone but its owner leaves an audit record by reading its content.
+
+    `is_covered`: the reader has already drawn on the memory budget for it.
+    """
+    party = None if is_covered else reader.owner
+    seen = replace(without_content(call, contents), arguments={})
+    if call.status == AWAITING_APPROVAL:
+        seen.arguments = await open_arguments(call, contents, party) or {}
+    if call.result is not None:
+        seen.result = await open_result(call.result, call.id, contents, party)
+    if call.late_result is not None:
+        seen.late_result = await open_result(call.late_result, call.id, contents, party)
+    has_result = call.result is not None or call.late_result is not None
+    if call.status == AWAITING_APPROVAL or has_result or call.progress or quotes_others(call):
+        audit_read(call, reader)
+    return seen.as_call(now)
+
+
+def without_content(call: Record, contents: Contents) -> Record:
+    """With its messages opened, and its arguments and results still sealed."""
+    progress = call.progress
+    if progress and progress.message:
+        progress = replace(progress, message=_open_text(progress.message, call.id, contents))
+    return replace(call, error=open_error(call.error, call.id, contents), progress=progress)
+
+
+def quotes_others(call: Record) -> bool:
+    """Whether its error's message may hold a server's or a person's words, which can repeat an argument."""
+    return call.error is not None and call.error.code not in _OWN_WORDS
+
+
+def audit_read(call: Record, reader: Caller) -> None:
+    if reader.owner != call.caller.owner:
+        whose = {"owner": call.caller.email, "owner_workspace": call.caller.workspace}
+        audit("content_read", **(call.facts() | reader.facts()), **whose)
+
+
+async def open_arguments(call: Record, contents: Contents, party: str | None) -> Object | None:
+    try:
+        arguments: Object = await contents.open(call.arguments, call.id, party)
+    except SealError:
+        return None
+    return arguments
+
+
+async def open_result(result: Content, call_id: str, contents: Contents, party: str | None) -> Object:
+    """One that cannot be opened is not an error, lest a model make the call again."""
+    try:
+        opened: Object = await contents.open(result, call_id, party)
+    except SealError as error:
+        text = f"The call completed, but its result can no longer be read: {error}."
+        return {"content": [{"type": "text", "text": text}], "_meta": {"tool-gateway/unreadable": True}}
+    return opened
+
+
+def open_error(error: CallError | None, call_id: str, contents: Contents) -> CallError | None:
+    return error and replace(error, message=_open_text(error.message, call_id, contents))
+
+
+def _is_error(call: Record) -> bool:
+    return bool(call.result.get("isError")) if isinstance(call.result, dict) else call.is_error
+
+
+def _open_text(text: str, call_id: str, contents: Contents) -> str:
+    try:
+        return str(contents.open_inside(text, call_id))
+    except SealError as error:
+        return f"the message can no longer be read: {error}"
+
+
+def _mapped(call: Record, change: Callable[[Any], str]) -> Record:
+    """Messages count too, since servers and people quote arguments in them."""
+
+    def optional(value: Any) -> str | None:
+        return None if value is None else change(value)
+
+    return replace(
+        call,
+        arguments=change(call.arguments),
+        result=optional(call.result),
+        late_result=optional(call.late_result),
+        round=call.round and replace(call.round, state=change(call.round.state)),
+        error=call.error and replace(call.error, message=change(call.error.message)),
+        progress=call.progress and replace(call.progress, message=optional(call.progress.message)),
+        approval=call.approval and replace(call.approval, reason=optional(call.approval.reason)),
+    )

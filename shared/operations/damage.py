@@ -1,0 +1,40 @@
+"""Finding the stored items that can no longer be read. The rest of the gateway only passes over them."""
+
+from typing import Any
+
+from ..api.admin import Check
+from ..catalog.pins import PINS, PinSet
+from ..gateway import Gateway
+from ..store import Damaged, Documents, Listed, Unreadable
+
+_MOST_READS = 500
+_MOST_NAMED = 10
+
+
+async def check_documents(gateway: Gateway) -> Check:
+    """An item's labels say how long it should be, so only the suspect ones are read."""
+    kinds: list[Documents[Any]] = [
+        gateway.ledger.documents,
+        gateway.turns.documents,
+        gateway.results.documents,
+        gateway.twins.documents,
+        gateway.variables.documents,
+        Documents(gateway.store, PINS, PinSet),
+    ]
+    suspects: list[tuple[Documents[Any], Listed]] = []
+    for documents in kinds:
+        suspects += [(documents, item) async for item in gateway.store.scan(documents.folder) if not item.is_whole]
+    suspects.sort(key=lambda each: (not each[1].is_cut, bool(each[1].labels)))  # Last come those of format 1.
+    damaged = []
+    for documents, item in suspects[:_MOST_READS]:
+        try:
+            await documents.read(item.key.removeprefix(documents.folder))
+        except Unreadable as error:
+            damaged += [item.key] if isinstance(error, Damaged) else []
+    if not damaged:
+        return Check("stored items", True, "none is damaged")
+    fix = (
+        "Restore them from a backup. Otherwise a damaged call, turn or result goes when its retention ends, and until "
+        "then its key starts nothing. Delete damaged pins or variables, and set them again."
+    )
+    return Check("stored items", False, f"{len(damaged)} damaged: {', '.join(damaged[:_MOST_NAMED])}", fix)

@@ -1,0 +1,71 @@
+"""Erasing a user: their content and variables, in every workspace. What keeps a write from repeating stays."""
+
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+from typing import Any
+
+from ..api.admin import Erasure
+from ..auth import Caller
+from ..gateway import Gateway
+from ..store import Damaged, Documents, Listed, Stored
+from ..store.contents import ERASED, VALUES, user_label
+from ..turns.record import TurnRecord
+
+
+async def erase_user(gateway: Gateway, email: str, workspace: str | None) -> Erasure:
+    """Safe to repeat, and to be repeated if the store fails halfway.
+
+    A call's record stays until its retention ends, with no content, so that its idempotency key still holds.
+    """
+    ledger, store, label = gateway.ledger, gateway.store, user_label(email)["user"]
+
+    def is_theirs(item: Listed) -> bool:
+        return item.labels.get("user") == label
+
+    async def owned(
+        documents: Documents[Any], owner_of: Callable[[Any], str]
+    ) -> AsyncIterator[tuple[str, Stored[Any]]]:
+        """Format 1 has no such label on some kinds, so those are read to find out."""
+        async for item in store.scan(documents.folder):
+            name = item.key.removeprefix(documents.folder)
+            try:
+                stored = await documents.read(name) if is_theirs(item) or "user" not in item.labels else None
+            except Damaged:
+                if is_theirs(item):
+                    await store.put(item.key, b"", item.etag, item.labels)
+                continue
+            if stored and user_label(owner_of(stored.value))["user"] == label:
+                yield name, stored
+
+    turns = calls = cancelled = results = 0
+    async for name, stored in owned(gateway.turns.documents, lambda turn: turn.owner):
+        await gateway.turns.cancel_pending(stored)
+        await gateway.turns.documents.change(name, _erased_turn, stored)
+        turns += 1
+    entries = (await gateway.snapshots.current()).registry.entries.values()
+    workspaces = {None, workspace, *(each for entry in entries for each in entry.workspaces or ())}
+    async for _, stored in owned(ledger.documents, lambda call: call.caller.owner):
+        cancelled += stored.value.is_open
+        await ledger.change(await ledger.cancel(stored), lambda call: replace(call, is_erased=True))
+        workspaces.add(stored.value.caller.workspace)
+        calls += 1
+    async for name, _ in owned(gateway.results.documents, lambda kept: kept.owner):
+        await store.delete(gateway.results.documents.folder + name)
+        results += 1
+    async for item in store.scan(VALUES):
+        if is_theirs(item):
+            await store.delete(item.key)
+    variables = await gateway.variables.erase([Caller(email=email, workspace=each) for each in workspaces])
+    return Erasure(cancelled, calls, turns, results, variables)
+
+
+def _erased_turn(turn: TurnRecord | None) -> TurnRecord | None:
+    if turn is None:
+        return None
+    slots = []
+    for slot in turn.slots:
+        ended = slot.ended
+        has_result = slot.result or (ended and ended.result is not None)
+        ended = ended and replace(ended, result=None, error=ended.error and replace(ended.error, message=ERASED))
+        slots.append(replace(slot, ended=ended, result=ERASED if has_result else None, pending=None))
+    return replace(turn, slots=tuple(slots), request="")

@@ -1,0 +1,102 @@
+"""What calls cost the store grows with the work at hand, and not with what is kept."""
+
+import asyncio
+import time
+
+import pytest
+
+from shared.api.limits import MAX_APPROVAL_LIST_BYTES
+
+from ..support import scripted as do
+from ..support.harness import ADMIN, COLLEAGUE, MANAGER, SELLER, eventually, user
+from ..support.model_calls import call_on_mcp
+from ..support.scripted import IDEMPOTENT, READ, WRITE
+
+NO_TIMERS = ["http", "durable", "backend"]
+
+
+@pytest.fixture
+async def gateway(launch, server, store):
+    rules = {IDEMPOTENT: {"Approval": "user"}, READ: {"Approval": "Manager"}}
+    gateway = await launch(server.entry(Tools=rules), parts={"store": store, "roles": NO_TIMERS})
+    await gateway.tools()
+    return gateway
+
+
+async def test_a_list_of_approvals_reads_only_the_records_that_it_shows(gateway, store):
+    own = [(await gateway.call(IDEMPOTENT))["id"] for _ in range(20)]
+    by_role = [(await gateway.call(READ))["id"] for _ in range(20)]
+    await gateway.call(READ, who=user(workspace="other"))
+    for who, expected in ((COLLEAGUE, []), (SELLER, own), (MANAGER, by_role)):
+        store.reads.clear()
+        assert [call["id"] for call in (await gateway.get("approvals", who))["calls"]] == expected
+        assert store.records_read() == dict.fromkeys(expected, 1)
+
+
+async def test_a_sweep_reads_only_the_records_that_are_due(launch, gateway, store):
+    held = [(await gateway.call(IDEMPOTENT))["id"] for _ in range(20)]
+    await gateway.call(WRITE)
+    store.reads.clear()
+    await gateway.gateway.sweep(after_outage=False)
+    assert store.records_read() == {}
+    later = await launch(parts={"store": store, "roles": ["http"], "clock": lambda: time.time() + 3601})
+    await later.gateway.sweep(after_outage=False)
+    assert store.records_read() == dict.fromkeys(held, 1)
+    assert [item async for item in store.scan("open/")] == []
+
+
+async def test_an_approved_call_whose_orchestration_never_began_is_swept_long_before_its_approval_would_expire(
+    launch, server
+):
+    alone = await launch(server.entry(Approval="user"), parts={"roles": ["http"]}, GATEWAY_LEASE_SECONDS=1)
+    await alone.send("POST", f"calls/{(await alone.call(WRITE))['id']}/approval", json={"approved": True})
+    await launch(GATEWAY_LEASE_SECONDS=1)
+    assert len(await eventually(lambda: server.runs)) == 1
+
+
+@pytest.mark.parametrize(("edge", "most"), [("rest", 6), ("mcp", 7)])
+async def test_a_small_durable_call_takes_few_operations(gateway, server, store, monkeypatch, edge, most):
+    monkeypatch.setattr("shared.calls.watcher._SHORTEST_PAUSE_SECONDS", 5)  # A slow machine would add polls.
+    gateway.gateway.snapshots._trusted_until = time.monotonic() + 1000
+    store.counts.clear()
+    await (gateway.call(WRITE) if edge == "rest" else call_on_mcp(gateway, WRITE))
+    await eventually(lambda: store.counts["delete"])
+    assert store.counts.total() <= most
+
+
+async def test_large_arguments_are_written_once_however_often_the_claim_is_renewed(launch, server, store):
+    gateway, gate = await launch(server.entry(), parts={"store": store}, GATEWAY_LEASE_SECONDS=1), asyncio.Event()
+    server.script.append(do.after(gate))
+    arguments = {"text": "x" * 3 * 2**20}
+    call = await gateway.call(WRITE, arguments, wait_seconds=0)
+    await eventually(lambda: store.counts["put"] > 15)
+    assert store.bytes_written < 3.1 * 2**20
+    gate.set()
+    assert (await gateway.ended(call))["result"]["structuredContent"]["arguments"] == arguments
+
+
+async def test_the_pollers_of_one_call_share_their_reads(launch, gateway, store):
+    call = await gateway.call(IDEMPOTENT)
+    polls = asyncio.gather(*(gateway.ended(call) for _ in range(90)))
+    await asyncio.sleep(2)
+    await (await launch()).send("POST", f"calls/{call['id']}/approval", json={"approved": True})
+    assert {each["status"] for each in await polls} == {"completed"}
+    assert store.records_read()[call["id"]] < 90 + 40
+
+
+async def test_an_admins_search_reads_no_result(gateway, server, store):
+    server.on["tools/call"] = do.result({"content": [{"type": "text", "text": "x" * 2**20}]})
+    for _ in range(5):
+        await gateway.call(WRITE)
+    store.reads.clear()
+    assert len((await gateway.get("admin/calls", ADMIN))["calls"]) == 5
+    assert {key.partition("/")[0] for key in store.reads} == {"calls"}
+
+
+async def test_large_arguments_cannot_crowd_a_small_call_off_an_approvers_list(gateway):
+    for _ in range(MAX_APPROVAL_LIST_BYTES // (3 * 2**20) + 2):
+        await gateway.call(READ, {"text": "x" * 3 * 2**20})
+    small = await gateway.call(READ, who=COLLEAGUE)
+    response = await gateway.send("GET", "approvals", MANAGER)
+    assert len(response.content) < MAX_APPROVAL_LIST_BYTES
+    assert response.json()["calls"][-1]["id"] == small["id"]
