@@ -1,11 +1,14 @@
 """What must hold of our parsers for any bytes. `scripts/fuzz` looks for bytes of which it does not."""
 
+import asyncio
 import json
 from contextlib import suppress
 
 from shared import jsontext
 from shared.catalog.schemas import definition_fault
 from shared.errors import Problem
+from shared.jsontext.reading import Reader
+from shared.jsontext.whole import DECODER, text_of
 from shared.registry import RegistryError, check_entries
 from shared.registry.entries import by_id
 from shared.registry.file import decode, read_text
@@ -24,6 +27,23 @@ def events(data):
     with suppress(EventTooLarge):
         found = [event for start in range(0, len(data), size) for event in parts.feed(data[start : start + size])]
         assert (found, parts.last_id, parts.retry_seconds) == (whole.feed(data), whole.last_id, whole.retry_seconds)
+
+
+def slices(data):
+    """However a text is sliced, it gives the same value or the same error."""
+
+    def outcome(parse):
+        try:
+            return repr(parse())
+        except ValueError as error:
+            return str(error)
+
+    window, data = (
+        12 + sum(data[:4]) % 40,
+        data[:400],
+    )  # Deeper than that, the two run out of stack at different levels.
+    sliced = outcome(lambda: asyncio.run(Reader(text_of(data), DECODER, window).read(20)))
+    assert sliced == outcome(lambda: jsontext.loads(data, max_depth=20))
 
 
 def registry(data):
@@ -90,6 +110,11 @@ _SCHEMAS = [
 ]
 SEEDS = {
     "events": [b"\xef\xbb\xbfid: 1\r\nretry: 5\nevent: message\ndata: a\rdata: b\n\n: note\n\n"],
+    "slices": [
+        rb' {"a": [1, -2.5e3, [], {}, [[null, true]], "x,]\"\\"], '
+        rb'"b" : {"c": "\ud83d\ude00\ud83d\ude00\ud83d\n\u00e9"}, "a":0}',
+        b"[" * 19 + b'[1,2],{"k":"a long text, with a comma"},3' + b"]" * 19,
+    ],
     "registry": [
         json.dumps(each).encode()
         for each in ([_ENTRY], {"mcpServers": {"B": _ENTRY | {"Environment": ["dev"], "MaxAttempts": 2}}})

@@ -1,0 +1,79 @@
+"""Reading and writing a value in one go."""
+
+import dataclasses
+import json
+import math
+from functools import cache
+from typing import Any
+
+type Object = dict[str, Any]
+
+
+def loads(data: bytes | bytearray | str, *, max_depth: int | None = None) -> Any:
+    """Parse JSON, or raise a ValueError that names the cause."""
+    text = text_of(data)
+    try:
+        value = DECODER.decode(text)
+    except RecursionError:
+        raise too_deep(max_depth) from None
+    if max_depth and text.count("{") + text.count("[") > max_depth and _is_deeper(value, max_depth):
+        raise too_deep(max_depth)
+    return value
+
+
+def dumps(value: Any) -> bytes:
+    """Compact JSON. A dataclass is an object, less the optional fields that are None."""
+    # Half a surrogate pair, which JavaScript servers emit when they cut a string, goes back out as it came.
+    return ENCODER.encode(value).encode("utf-8", "backslashreplace")
+
+
+def as_object(value: Any) -> Object:
+    """A dataclass's fields, less the optional ones that are None."""
+    kind: type = type(value)
+    return {name: item for name, always in _fields(kind) if (item := getattr(value, name)) is not None or always}
+
+
+def plain(value: Any) -> Any:
+    """What stands in JSON for a set or a dataclass."""
+    return sorted(value) if isinstance(value, frozenset) else as_object(value)
+
+
+def text_of(data: bytes | bytearray | str) -> str:
+    try:
+        return (data if isinstance(data, str) else data.decode()).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"byte {error.start} is not UTF-8") from None
+
+
+def too_deep(max_depth: int | None) -> ValueError:
+    return ValueError(f"it is nested more than {max_depth or 1000} levels deep")
+
+
+def _is_deeper(value: Any, limit: int) -> bool:
+    level = [value]
+    for _ in range(limit):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+    return bool(level)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number
+
+
+@cache
+def _fields(kind: type) -> tuple[tuple[str, bool], ...]:
+    return tuple((field.name, field.default is not None) for field in dataclasses.fields(kind))
+
+
+DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+ENCODER = json.JSONEncoder(
+    separators=(",", ":"), ensure_ascii=False, allow_nan=False, check_circular=False, default=plain
+)
