@@ -6,6 +6,7 @@ while it holds another, so waiters cannot deadlock. Small values cost nothing, a
 """
 
 import asyncio
+import gc
 from collections.abc import Hashable
 from contextvars import ContextVar
 from typing import Self
@@ -13,8 +14,11 @@ from weakref import WeakKeyDictionary
 
 from .api.limits import MEMORY_BUDGET_BYTES, SMALL_VALUE_BYTES
 from .fairness import FairSemaphore
+from .jsontext import Pace
 
 _SHARE_BYTES = MEMORY_BUDGET_BYTES // 3
+_WEIGHED_BYTES = 2**17
+_PASSES_BETWEEN_FULL_ONES = 1000
 
 
 class _Budget:
@@ -23,7 +27,25 @@ class _Budget:
         self.overdraft = FairSemaphore(1)
 
 
+class _Collector:
+    """Makes the garbage collector's full passes rare while large values are in flight.
+
+    A full pass walks each of their millions of lists in one go, and frees none: JSON has no cycles.
+    """
+
+    _values = 0
+    _usual = 0
+
+    def count(self, change: int) -> None:
+        young, middle, old = gc.get_threshold()
+        if not self._values:
+            self._usual = old
+        self._values += change
+        gc.set_threshold(young, middle, _PASSES_BETWEEN_FULL_ONES if self._values else self._usual)
+
+
 _budgets: WeakKeyDictionary[asyncio.AbstractEventLoop, _Budget] = WeakKeyDictionary()
+_collector = _Collector()
 _current: ContextVar["Lease | None"] = ContextVar("lease", default=None)
 
 
@@ -39,6 +61,7 @@ class Lease:
     size = 0
     is_overdrawn = False
     is_open = True
+    is_settled = True
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
@@ -47,13 +70,16 @@ class Lease:
     def __exit__(self, *error: object) -> None:
         _current.reset(self._token)
         self.is_open = False
-        self.resize(0)
+        if self.size:
+            self.resize(0)
 
     def resize(self, size: int) -> None:
         if size > self.size:
             _budget().bytes.take(self.party, size - self.size)
         elif size < self.size:
             _budget().bytes.release(self.party, self.size - size)
+        if bool(size) != bool(self.size):
+            _collector.count(1 if size else -1)
         self.size = size
         if self.is_overdrawn and not size:
             self.is_overdrawn = False
@@ -63,12 +89,15 @@ class Lease:
 async def cover(size: int, party: Hashable) -> None:
     """Wait for room for a value of at most `size` bytes, in place of the lease's last. `party` has a share."""
     lease = _current.get()
-    if lease is None or size <= max(SMALL_VALUE_BYTES, lease.size):
+    if lease is None or size <= SMALL_VALUE_BYTES:
         return
-    lease.resize(0)
-    await _budget().bytes.acquire(party, size := min(size, _SHARE_BYTES))
-    lease.resize(0)  # Another task of the same lease may have been served meanwhile.
-    lease.party, lease.size = party, size
+    if size > lease.size:
+        lease.resize(0)
+        await _budget().bytes.acquire(party, size := min(size, _SHARE_BYTES))
+        lease.resize(0)  # Another task of the same lease may have been served meanwhile.
+        lease.party, lease.size = party, size
+        _collector.count(1)
+    lease.is_settled = False
     if not lease.is_open:
         lease.resize(0)
 
@@ -79,10 +108,15 @@ async def settle(data: bytes | bytearray) -> None:
     Dense JSON takes many times its length. If that is more than there is room for, one lease at a time may overdraw.
     """
     lease = _current.get()
-    if lease is None or not lease.size:
+    if lease is None or lease.is_settled:  # A small value, which must not take the place of a large one.
         return
-    size = weight(data)
-    if size > lease.size and not lease.is_overdrawn:
+    lease.is_settled = True
+    size, pace = 0, Pace()
+    for start in range(0, len(data), _WEIGHED_BYTES):
+        size += weight(data[start : start + _WEIGHED_BYTES])
+        await pace.spend(_WEIGHED_BYTES // 16)
+    # Any value weighs a little more than its length, which is no reason to queue for the overdraft.
+    if lease.size and size > lease.size + SMALL_VALUE_BYTES and not lease.is_overdrawn:
         if _budget().bytes.try_acquire(lease.party, size - lease.size):
             lease.size = size
         else:
