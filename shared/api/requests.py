@@ -8,23 +8,46 @@ from .. import jsontext
 from ..errors import Problem, explain
 from .limits import MAX_REQUEST_BYTES, MAX_REQUEST_DEPTH
 
+_MAX_EXPLAINED_ERRORS = 1000
+
 
 def read_json(text: bytes | str, what: str) -> Any:
     """A caller's JSON, or a problem that names what is wrong with it."""
-    if len(text) > MAX_REQUEST_BYTES:
-        raise Problem("too_large", f"{what} is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB.")
+    _check_size(text, what)
     try:
         return jsontext.loads(text, max_depth=MAX_REQUEST_DEPTH)
     except ValueError as error:
-        raise Problem("invalid_request", f"{what} is not valid JSON: {error}.") from None
+        raise _not_json(what, error) from None
+
+
+async def aread_json(text: bytes | str, what: str) -> Any:
+    """`read_json`, without holding the event loop."""
+    _check_size(text, what)
+    try:
+        return await jsontext.aloads(text, max_depth=MAX_REQUEST_DEPTH)
+    except ValueError as error:
+        raise _not_json(what, error) from None
+
+
+def _check_size(text: bytes | str, what: str) -> None:
+    if len(text) > MAX_REQUEST_BYTES:
+        raise Problem("too_large", f"{what} is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB.")
+
+
+def _not_json(what: str, error: ValueError) -> Problem:
+    return Problem("invalid_request", f"{what} is not valid JSON: {error}.")
 
 
 def validated[M: BaseModel](model: type[M], value: Any) -> M:
     if not isinstance(value, dict):
         raise Problem("invalid_request", "The body must be a JSON object.")
+    if len(value) > _MAX_EXPLAINED_ERRORS and model.model_config.get("extra") == "forbid":
+        raise Problem("invalid_request", f"The body has {len(value)} fields, most of them unknown.")
     try:
         return model.model_validate(value)
     except ValidationError as error:
+        if error.error_count() > _MAX_EXPLAINED_ERRORS:
+            raise Problem("invalid_request", f"The body has {error.error_count()} wrong or unknown fields.") from None
         raise Problem("invalid_request", explain(error)) from None
 
 

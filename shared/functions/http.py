@@ -8,8 +8,8 @@ from urllib.parse import quote, urlsplit
 import azure.functions as func
 from opentelemetry.trace import SpanKind
 
-from .. import jsontext
-from ..api.requests import Body, Query, read_json, validated
+from .. import jsontext, memory
+from ..api.requests import Body, Query, aread_json, validated
 from ..auth import Caller
 from ..auth.caller import request_id_of, traceparent_of
 from ..errors import Problem
@@ -107,13 +107,14 @@ def blueprint(gateway: Gateway, engine: DurableEngine, routes: Iterable[Route]) 
 async def serve(gateway: Gateway, route: Route, http: func.HttpRequest) -> func.HttpResponse:
     headers = dict(http.headers)
     request_id = request_id_of(headers)
-    with Span(f"{http.method} /{route.path}", SpanKind.SERVER, traceparent_of(headers), {}) as span:
+    with Span(f"{http.method} /{route.path}", SpanKind.SERVER, traceparent_of(headers), {}) as span, memory.Lease():
         headers["traceparent"] = span.traceparent
         reply = await _reply(route, Request(gateway, http, headers), request_id)
         if reply.status >= 500:
             span.fail(str(reply.status))
+        body = reply.body if isinstance(reply.body, bytes) else await jsontext.adumps(reply.body)
     return func.HttpResponse(
-        reply.body if isinstance(reply.body, bytes) else jsontext.dumps(reply.body),
+        body,
         status_code=reply.status,
         headers={"Content-Type": "application/json", "X-Request-Id": request_id, **reply.headers},
     )
@@ -125,7 +126,7 @@ async def _reply(route: Route, request: Request, request_id: str) -> Reply:
             request.caller = await request.gateway.authenticator.identify(request.headers, request_id)
         if route.access == "admin" and not request.caller.is_admin:
             raise Problem("forbidden", "This needs the role Gateway.Admin.")
-        answer = await route.handler(request, **_inputs(route, request))
+        answer = await route.handler(request, **await _inputs(route, request))
     except Exception as error:  # noqa: BLE001
         return _refusal(
             audit_refusal(replace(request.caller, request_id=request_id), route.handler.__name__, error), request
@@ -154,21 +155,21 @@ def _as_problem(error: Exception) -> Problem:
     return Problem("internal_error", "The gateway failed. Resend only with an Idempotency-Key.")
 
 
-def read_body(request: Request) -> Any:
+async def read_body(request: Request) -> Any:
     body = request.http.get_body()
     if not body:
         raise Problem(
             "invalid_request", "The body is empty. Send JSON with a Content-Length: a chunked body can be lost."
         )
-    return read_json(body, "The body")
+    return await aread_json(body, "The body")
 
 
-def _inputs(route: Route, request: Request) -> dict[str, Any]:
+async def _inputs(route: Route, request: Request) -> dict[str, Any]:
     inputs: dict[str, Any] = {}
     if route.query:
         inputs["query"] = validated(route.query, {key: value for key, value in request.http.params.items() if value})
     if route.body:
-        inputs["body"] = validated(route.body, read_body(request))
+        inputs["body"] = validated(route.body, await read_body(request))
     return inputs
 
 

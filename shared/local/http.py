@@ -10,6 +10,7 @@ from aiohttp import web
 
 from ..api.limits import MAX_REQUEST_BYTES
 from ..errors import Problem
+from ..jsontext import Pace
 from .functions import LOOPBACK, Function
 
 type Fallback = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
@@ -55,20 +56,29 @@ class HttpTriggers:
         return web.Response(body=response.get_body(), status=response.status_code, headers=list(response.headers))
 
 
+async def _read(request: web.BaseRequest) -> bytes:
+    """Up to a little more than the app takes, so that the refusal is the app's own, as it is on Azure."""
+    first = request.content.read_nowait()
+    if request.content.at_eof():
+        return first
+    body, pace = bytearray(first), Pace()
+    while len(body) <= MAX_REQUEST_BYTES and not request.content.at_eof():
+        body += (chunk := await request.content.readany())
+        await pace.spend(len(chunk))
+    return bytes(body)
+
+
 async def _convert(request: web.BaseRequest, route_params: dict[str, str]) -> func.HttpRequest:
     headers: Any = request.headers
     if headers.get("Expect", "").lower() == "100-continue":
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         request.writer.output_size = 0
-    # A little more than the app takes, so that the refusal is the app's own, as it is on Azure.
-    body = bytearray(request.content.read_nowait())
-    while len(body) <= MAX_REQUEST_BYTES and not request.content.at_eof():
-        body += await request.content.readany()
+    body = await _read(request)
     url = f"http://{headers.get('Host', LOOPBACK)}{request.raw_path}"
     parts: Any = {
         "params": dict(request.query) if "?" in url else None,
         "route_params": route_params,
-        "body": bytes(body),
+        "body": body,
     }
     converted = func.HttpRequest(request.method, url, headers=headers, **parts)
     if len(converted.headers) == len(headers):

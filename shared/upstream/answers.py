@@ -19,7 +19,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from .. import jsontext
-from ..api.limits import MAX_RESULT_BYTES
+from ..api.limits import MAX_RESULT_BYTES, MAX_STREAM_BYTES
 from ..jsontext import Object
 from . import protocol
 from .outcomes import Cause, Completed, Deferred, Failed, Fault, NeedsInput, Ran, in_doubt
@@ -28,6 +28,7 @@ MAX_DEPTH = 128
 SESSION_STATUSES = (400, 404)
 """How servers answer in a session, or a protocol version, that they do not have."""
 
+_MAX_QUESTIONS = 1000
 _REFUSING_STATUSES = {401: Cause.TOKEN_REJECTED, 403: Cause.FORBIDDEN, 429: Cause.RATE_LIMITED}
 _REFUSING_CODES = {protocol.HEADER_MISMATCH: Cause.SCHEMA_CHANGED, protocol.UNSUPPORTED_PROTOCOL_VERSION: Cause.REFUSED}
 _HANDLERS_CODES = (
@@ -46,15 +47,24 @@ def oversized() -> Fault:
     return in_doubt(Cause.OVERSIZED, f"the answer is over the limit of {MAX_RESULT_BYTES // 2**20} MiB")
 
 
+def endless() -> Fault:
+    return in_doubt(Cause.OVERSIZED, f"the stream is over the limit of {MAX_STREAM_BYTES // 2**20} MiB")
+
+
+def as_text(value: Any) -> str:
+    """What should have been a string, for a message."""
+    return str(value) if isinstance(value, str) or jsontext.is_small(value) else "(too large to show)"
+
+
 def is_stream(headers: Mapping[str, str]) -> bool:
     return headers.get("Content-Type", "").lower().startswith("text/event-stream")
 
 
-def parse_message(data: bytes) -> Object:
+async def parse_message(data: bytes | bytearray) -> Object:
     try:
-        message = jsontext.loads(data, max_depth=MAX_DEPTH)
+        message = await jsontext.aloads(data, max_depth=MAX_DEPTH)
     except ValueError as error:
-        if data.lstrip().startswith(b"<"):
+        if data[:4096].lstrip().startswith(b"<"):
             why = "the answer is an HTML page, perhaps a sign-in page, and not MCP"
             raise in_doubt(Cause.SIGN_IN_PAGE, why) from None
         raise unreadable(f"the answer is not JSON: {error}") from None
@@ -89,8 +99,11 @@ def outcome_of(result: Object) -> Completed | NeedsInput | Deferred:
     match result.get("resultType"), result.get("inputRequests"), result.get("requestState"):
         case None | "complete", _, _:
             return Completed(result, bool(result.get("isError")))
+        case "input_required", dict(requests), _ if len(requests) > _MAX_QUESTIONS:
+            raise unreadable(f"the result asks more than {_MAX_QUESTIONS} questions")
         case "input_required", dict(requests), state if requests:
-            methods = {str(each.get("method")) if isinstance(each, dict) else "input" for each in requests.values()}
+            asks = (each.get("method") if isinstance(each, dict) else "input" for each in requests.values())
+            methods = {each if isinstance(each, str) else "input" for each in asks}
             if methods == {"elicitation/create"}:
                 return NeedsInput(tuple(requests), {} if state is None else {"requestState": state})
             asked = ", ".join(sorted(methods))
@@ -99,10 +112,10 @@ def outcome_of(result: Object) -> Completed | NeedsInput | Deferred:
             return Deferred({"requestState": state})
         case "input_required", _, _:  # To go on would be to send the very same request again.
             raise unreadable("the result asks for another round, with no readable question or state")
-    raise unreadable(f"the result is of a type that was not asked for, {result['resultType']}")
+    raise unreadable(f"the result is of a type that was not asked for, {as_text(result['resultType'])}")
 
 
-def refusal(status: int, headers: Mapping[str, str], body: bytes | None, request_id: int) -> Failed:
+def refusal(status: int, headers: Mapping[str, str], body: bytes | bytearray | None, request_id: int) -> Failed:
     """The meaning of any status but 200. `body` is None if it could not be read to its end."""
     if status < 300:
         return Failed(Cause.UNREADABLE, f"the server answered HTTP {status} with no result", Ran.MAYBE)
@@ -168,5 +181,5 @@ def _rejection(message: Object, said: str, ran: Ran, status: int | None) -> Fail
 def _error_in(message: Object) -> tuple[int | None, str]:
     error: Any = message["error"]
     if not isinstance(error, dict):
-        return None, str(error)
-    return error["code"] if isinstance(error.get("code"), int) else None, str(error.get("message", ""))
+        return None, as_text(error)
+    return error["code"] if isinstance(error.get("code"), int) else None, as_text(error.get("message", ""))

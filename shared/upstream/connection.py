@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..api.calls import Progress
-from ..api.limits import MAX_PAGES_PER_SERVER, MAX_TOOLS_PER_SERVER
+from ..api.limits import MAX_LISTING_BYTES, MAX_PAGES_PER_SERVER, MAX_TOOLS_PER_SERVER
 from ..jsontext import Object
 from ..singleflight import SingleFlight
 from . import answers, protocol
@@ -98,11 +98,17 @@ class Connection:
         session = await self.session(credentials)
         tools: list[Any] = []
         cursors: list[Any] = []
+        room = MAX_LISTING_BYTES
         for _ in range(MAX_PAGES_PER_SERVER):
+            exchange = Exchange(self._transport, session, credentials, max_bytes=room)
             try:
-                page = await self._ask(session, credentials, "tools/list", {"cursor": cursors[-1]} if cursors else {})
+                page: Object = await exchange.request("tools/list", {"cursor": cursors[-1]} if cursors else {}, dict)
             except Fault as fault:
+                if fault.failed.cause is Cause.OVERSIZED:
+                    said = f"its list of tools is over the limit of {MAX_LISTING_BYTES // 2**20} MiB"
+                    raise in_doubt(Cause.OVERSIZED, said) from None
                 raise Fault(await self._diagnosed(fault.failed, session, credentials)) from None
+            room = exchange.room
             if not isinstance(page.get("tools"), list):
                 raise answers.unreadable("the answer to tools/list has no list of tools")
             tools += page["tools"]
@@ -157,7 +163,7 @@ class Connection:
         }
         session.version = (await self._ask(session, credentials, "initialize", offer)).get("protocolVersion")
         if session.version not in protocol.LEGACY_VERSIONS:
-            said = f"the server speaks an unknown version of MCP, {session.version}"
+            said = f"the server speaks an unknown version of MCP, {answers.as_text(session.version)}"
             raise unsent(Cause.REFUSED, credentials.redact(said))
         await Exchange(self._transport, session, credentials).tell({"method": "notifications/initialized"})
         return session

@@ -17,6 +17,7 @@ from .tokens import Tokens
 _PRINTABLE = string.punctuation + " "
 _PRINTABLE_BUT_PERCENT = _PRINTABLE.replace("%", "")
 _SHORTEST_SECRET = 4
+_SEARCHED_CHARS = 2**13  # Several times what is shown.
 
 
 class TokenSource(Protocol):
@@ -62,10 +63,17 @@ class Credentials:
         """A server's words, without any secret that it may be quoting back."""
         found = {part for secret in (*self.secrets, self._token, *more) if secret for part in (secret, *secret.split())}
         found |= {quote(secret, safe="") for secret in found}
+        # A cut may leave part of a secret at the end, and hiding words of that part can double its length.
+        margin = 2 * max(map(len, found), default=0)
+        shown = text[: _SEARCHED_CHARS + margin]
+        is_cut = len(shown) < len(text)
         for secret in sorted(found, key=len, reverse=True):
             if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "[hidden]")
-        return one_line(text)
+                shown = shown.replace(secret, "[hidden]")
+        if is_cut:
+            untouched = min(len(shown.partition("[hidden]")[0]), _SEARCHED_CHARS)
+            shown = shown[: max(untouched, len(shown) - margin)] + "…"
+        return one_line(shown)
 
 
 class Keyring:

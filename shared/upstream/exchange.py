@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import aiohttp
 
-from .. import jsontext
+from .. import jsontext, memory
 from ..api.calls import Progress
-from ..api.limits import MAX_RESULT_BYTES
-from ..jsontext import Object
+from ..api.limits import MAX_RESULT_BYTES, MAX_STREAM_BYTES, SMALL_VALUE_BYTES
+from ..jsontext import Object, Pace
 from . import answers, protocol
 from .credentials import Credentials
 from .outcomes import INTERRUPTED, Cause, Failed, Fault, in_doubt
@@ -30,6 +30,13 @@ _MAX_REFUSAL_BYTES = 2**16
 _DRAIN_SECONDS = 0.02
 _MIN_RESUME_DELAY_SECONDS = 0.1
 _MAX_FRUITLESS_RESUMES = 2
+_REPLY_BYTES = 2**12  # What our reply to a server's request counts for in its stream, so that pings have an end.
+
+_FEED_BYTES = 2**11
+# In the units of `Pace`. A byte read may have been an HTTP chunk of its own.
+_READ_BYTE_WORK = 4
+_LINE_WORK = 32
+_MESSAGE_WORK = 1024
 
 _ids = itertools.count(1)  # Two requests with one id in a session would get each other's results.
 
@@ -41,12 +48,17 @@ class Exchange:
         session: Session,
         credentials: Credentials,
         on_progress: Callable[[Progress], None] | None = None,
+        *,
+        max_bytes: int = MAX_STREAM_BYTES,
     ) -> None:
+        self.room = max_bytes
+        """How many more bytes may be read, after decompression, and across resumes."""
         self._transport = transport
         self._session = session
         self._credentials = credentials
         self._on_progress = on_progress
         self._id = next(_ids)
+        self._pace = Pace()
         self._heard_at = time.monotonic()
 
     async def request[T](
@@ -71,7 +83,7 @@ class Exchange:
             headers |= routing or {}
             meta |= protocol.MODERN_META
         params = {**params, "_meta": meta} if meta else params
-        body = jsontext.dumps({"jsonrpc": "2.0", "id": self._id, "method": method, "params": params})
+        body = await jsontext.adumps({"jsonrpc": "2.0", "id": self._id, "method": method, "params": params})
         try:
             return read(await self._post(headers, body, fresh))
         except Fault as fault:
@@ -86,7 +98,7 @@ class Exchange:
 
     async def tell(self, message: Object) -> None:
         """Send a notification, or an answer to a request of the server's."""
-        body = jsontext.dumps({"jsonrpc": "2.0", **message})
+        body = await jsontext.adumps({"jsonrpc": "2.0", **message})
         async with await self._transport.send("POST", await self._headers(), body) as response:
             if response.status >= 300:
                 raise self._redacted(await self._refusal(response))
@@ -111,7 +123,7 @@ class Exchange:
                 events = EventParser(_MAX_ANSWER_BYTES)
                 message = await self._listen(response, events)
             else:
-                message = answers.parse_message(await _read(response, _MAX_ANSWER_BYTES))
+                message = await _parse(await self._read(response, min(self.room, _MAX_ANSWER_BYTES)))
                 if not answers.answers(message, self._id):
                     raise answers.unreadable("the answer has another id than the request")
         finally:
@@ -122,23 +134,58 @@ class Exchange:
         body = None
         with suppress(Fault, TimeoutError):
             async with asyncio.timeout(NOTIFY_SECONDS):
-                body = await _read(response, _MAX_REFUSAL_BYTES)
+                body = await self._read(response, _MAX_REFUSAL_BYTES)
         return answers.refusal(response.status, response.headers, body, self._id)
+
+    async def _read(self, response: aiohttp.ClientResponse, limit: int) -> bytearray:
+        """Counted after decompression, so a small compressed answer cannot fill the memory."""
+        data = bytearray()
+        try:
+            while chunk := await response.content.readany():
+                if (size := len(data) + len(chunk)) > limit:
+                    raise answers.oversized()
+                if len(data) <= SMALL_VALUE_BYTES < size:
+                    declared = None if "Content-Encoding" in response.headers else response.content_length
+                    await memory.cover(min(declared or limit, limit), self._transport)
+                data += chunk
+                if response.content.at_eof():
+                    break
+                await self._pace.spend(_READ_BYTE_WORK * len(chunk))
+        except aiohttp.ClientError:
+            raise in_doubt(Cause.CUT, "the connection was lost in mid-answer") from None
+        self.room -= len(data)
+        return data
 
     async def _listen(self, response: aiohttp.ClientResponse, events: EventParser) -> Object | None:
         """The answer; or None if the stream ends without one."""
         try:
             while chunk := await response.content.readany():
                 self._heard_at = time.monotonic()
-                for message in map(answers.parse_message, events.feed(chunk)):
-                    if answers.answers(message, self._id):
+                for start in range(0, len(chunk), _FEED_BYTES):
+                    if message := await self._hear(events, chunk[start : start + _FEED_BYTES]):
                         await _drain(response)
                         return message
-                    await self._heed(message)
+                await self._pace.spend(_READ_BYTE_WORK * len(chunk))
         except EventTooLarge:
             raise answers.oversized() from None
         except aiohttp.ClientError:
             return None
+        return None
+
+    async def _hear(self, events: EventParser, piece: bytes) -> Object | None:
+        """The answer, if this piece of the stream completes it."""
+        self.room -= len(piece)
+        if self.room < 0:
+            raise answers.endless()
+        if events.pending_bytes <= SMALL_VALUE_BYTES < events.pending_bytes + len(piece):
+            await memory.cover(min(SMALL_VALUE_BYTES + len(piece) + self.room, _MAX_ANSWER_BYTES), self._transport)
+        for data in events.feed(piece):
+            message = await _parse(data)
+            if answers.answers(message, self._id):
+                return message
+            await self._heed(message)
+            await self._pace.spend(_MESSAGE_WORK + len(data) + sum(map(len, self._credentials.secrets)))
+        await self._pace.spend(_LINE_WORK * events.lines)
         return None
 
     async def _resume(self, events: EventParser | None) -> Object:
@@ -168,7 +215,9 @@ class Exchange:
         if method is None:
             return
         if "id" in message:
-            refusal = {"code": protocol.METHOD_NOT_FOUND, "message": f"The gateway does not relay {method}."}
+            self.room -= _REPLY_BYTES
+            said = f"The gateway does not relay {answers.as_text(method)}."
+            refusal = {"code": protocol.METHOD_NOT_FOUND, "message": said}
             reply: Object = {"result": {}} if method == "ping" else {"error": refusal}
             await self._notify({"id": message["id"], **reply})
         elif method == "notifications/progress" and self._on_progress and isinstance(params, dict):
@@ -191,19 +240,9 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and abs(value) < 1e300
 
 
-async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    """Counted after decompression, so a small compressed answer cannot fill the memory."""
-    chunks, size = [], 0
-    try:
-        while chunk := await response.content.readany():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
-                raise answers.oversized()
-            if response.content.at_eof():
-                break
-    except aiohttp.ClientError:
-        raise in_doubt(Cause.CUT, "the connection was lost in mid-answer") from None
-    return b"".join(chunks)
+async def _parse(data: bytearray) -> Object:
+    await memory.settle(data)
+    return await answers.parse_message(data)
 
 
 async def _drain(response: aiohttp.ClientResponse) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-_LINE_END = re.compile(rb"\r\n|\r|\n")
+_BLANK_LINES = re.compile(rb"\n\n\n+")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -16,6 +16,8 @@ class EventParser:
     def __init__(self, max_event_bytes: int) -> None:
         self.last_id: str | None = None
         self.retry_seconds: float | None = None
+        self.lines = 0
+        """How many the last chunk ended, which is what it cost to parse."""
         self._limit = max_event_bytes
         self.restart()
 
@@ -28,18 +30,26 @@ class EventParser:
         self._after_cr = False
         self._first_line = True
 
-    def feed(self, chunk: bytes) -> list[bytes]:
+    @property
+    def pending_bytes(self) -> int:
+        """The size so far of the event that is being read."""
+        return len(self._line) + len(self._data)
+
+    def feed(self, chunk: bytes) -> list[bytearray]:
         """The data of each `message` event that this chunk completes."""
         if not chunk:
             return []
-        *ended, rest = _LINE_END.split(chunk.removeprefix(b"\n") if self._after_cr else chunk)
+        text = (chunk.removeprefix(b"\n") if self._after_cr else chunk).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        *ended, rest = _BLANK_LINES.sub(b"\n\n", text).split(b"\n")
+        self.lines = len(ended)
         self._after_cr = chunk.endswith(b"\r")
         events = []
         for part in ended:
             self._extend(part)
-            line, self._line = bytes(self._line), bytearray()
-            if self._first_line:
-                line, self._first_line = line.removeprefix(_BOM), False
+            line, self._line = self._line, bytearray()
+            if self._first_line and line.startswith(_BOM):
+                del line[: len(_BOM)]
+            self._first_line = False
             if line:
                 self._field(line)
             elif data := self._dispatch():
@@ -52,19 +62,24 @@ class EventParser:
         if len(self._line) + len(self._data) > self._limit:
             raise EventTooLarge
 
-    def _field(self, line: bytes) -> None:
-        name, _, value = line.partition(b":")
-        value = value.removeprefix(b" ")
+    def _field(self, line: bytearray) -> None:
+        name = line[: len(b"retry:")].partition(b":")[0]  # The longest that means anything.
+        value = line  # Trimmed in place, since it may be a whole result.
+        del value[: len(name) + (2 if line.startswith(b": ", len(name)) else 1)]
         if name == b"data":
-            self._data += value + b"\n"
+            if self._data:
+                self._data += b"\n"
+                self._data += value
+            else:
+                self._data = value
         elif name == b"event":
-            self._type = value
+            self._type = bytes(value)
         elif name == b"id" and (text := value.decode(errors="replace")).isprintable():
             self._id = text or None
         elif name == b"retry" and value.isdigit() and len(value) < 10:
             self.retry_seconds = int(value) / 1000
 
-    def _dispatch(self) -> bytes:
-        data = bytes(self._data).strip() if self._type in (b"", b"message") else b""
+    def _dispatch(self) -> bytearray | None:
+        data = self._data.strip() if self._type in (b"", b"message") else None
         self.last_id, self._data, self._type = self._id, bytearray(), b""
         return data

@@ -15,6 +15,7 @@ CONNECT_SECONDS = 10
 KEEP_ALIVE_SECONDS = 60
 MAX_REDIRECTS = 3
 
+_READ_BUFFER_BYTES = 2**15  # It also bounds how much aiohttp decompresses, and how many chunks it parses, in one go.
 _HEADERS = {
     "Accept": "application/json, text/event-stream",
     "Accept-Encoding": "identity",
@@ -69,6 +70,7 @@ class Transport:
         self._clients[fresh] = aiohttp.ClientSession(
             connector=connector,
             headers=_HEADERS,
+            read_bufsize=_READ_BUFFER_BYTES,
             cookie_jar=aiohttp.DummyCookieJar(),  # The default jar would hand one user's cookies to the next.
             timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
         )

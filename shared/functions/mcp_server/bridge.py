@@ -8,7 +8,8 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from mcp_types import INVALID_REQUEST, PARSE_ERROR
 
-from ...api.limits import MAX_REQUEST_BYTES
+from ... import jsontext
+from ...api.limits import MAX_REQUEST_BYTES, SMALL_VALUE_BYTES
 from ...errors import Problem
 from ..http import Reply, Request, read_body
 from .server import SERVER, Invocation
@@ -20,14 +21,15 @@ _SECURITY = TransportSecuritySettings(enable_dns_rebinding_protection=False)
 async def serve(request: Request) -> Reply:
     if request.http.params.get("mode", "search") != "search":
         raise Problem("invalid_request", "mode: the only one is search.")
+    invocation = Invocation(request)
     try:
-        read_body(request)  # For the gateway's own limits, which are tighter than the SDK's.
+        shown = await _for_sdk(invocation)
     except Problem as problem:
         error = {"code": INVALID_REQUEST if problem.code == "too_large" else PARSE_ERROR, "message": problem.detail}
         return Reply({"jsonrpc": "2.0", "id": None, "error": error}, problem.status)
     reply, body = Reply(), bytearray()
     incoming: asyncio.Queue[Any] = asyncio.Queue()  # After the body, nothing: the host does not report a disconnect.
-    incoming.put_nowait({"type": "http.request", "body": request.http.get_body()})
+    incoming.put_nowait({"type": "http.request", "body": shown})
 
     async def send(message: MutableMapping[str, Any]) -> None:
         if message["type"] == "http.response.start":
@@ -41,7 +43,7 @@ async def serve(request: Request) -> Reply:
         "path": "/mcp",
         "query_string": b"",
         "headers": headers,
-        "gateway": Invocation(request),
+        "gateway": invocation,
     }
     # A manager for each request, since its task group may not outlive the invocation that made it.
     manager = StreamableHTTPSessionManager(
@@ -50,4 +52,21 @@ async def serve(request: Request) -> Reply:
     async with manager.run():
         await manager.handle_request(scope, incoming.get, send)
     reply.body = bytes(body)
+    if invocation.large_result is not None and "result" in (envelope := jsontext.loads(body)):
+        reply.body = envelope | {"result": invocation.large_result}
+    invocation.arguments = invocation.result = invocation.large_result = None  # The SDK's cycles outlive the request.
     return reply
+
+
+async def _for_sdk(invocation: Invocation) -> bytes:
+    """The body, once it has passed the gateway's own limits; less large arguments, which the SDK parses in one go."""
+    message, body = await read_body(invocation.request), invocation.request.http.get_body()
+    if len(body) <= SMALL_VALUE_BYTES:
+        return body
+    match message:
+        case {"method": "tools/call", "params": {"arguments": dict(arguments)} as params}:
+            invocation.arguments, params["arguments"] = arguments, {}
+    if len(body := await jsontext.adumps(message)) > SMALL_VALUE_BYTES:
+        limit = f"{SMALL_VALUE_BYTES // 2**10} KiB"
+        raise Problem("too_large", f"The body, apart from a tool's arguments, is over the limit of {limit}.")
+    return body

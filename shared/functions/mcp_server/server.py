@@ -9,7 +9,7 @@ from mcp import MCPError, Method
 from mcp.server.context import CallNext, ServerRequestContext
 from mcp.server.lowlevel import Server
 
-from ... import __version__
+from ... import __version__, jsontext
 from ...jsontext import Object
 from ..http import Request, audit_refusal
 from . import tasks, tools
@@ -22,7 +22,11 @@ class Invocation:
     """One HTTP request to `/mcp`, and the result that the gateway has for it."""
 
     request: Request
+    arguments: Object | None = None
+    """Large ones, which the SDK was not shown."""
     result: Object | None = None
+    large_result: Object | None = None
+    """Framed, to be sent in place of the empty one that the SDK has written."""
 
 
 def _invocation(context: Context) -> Invocation:
@@ -36,6 +40,8 @@ def _whole(handler: Callable[[Request, Context, Any], Awaitable[Object]], empty:
 
     async def handle(context: Context, params: Any) -> Any:
         invocation = _invocation(context)
+        if invocation.arguments is not None:
+            params = params.model_copy(update={"arguments": invocation.arguments})
         try:
             invocation.result = await handler(invocation.request, context, params)
         except MCPError:
@@ -59,7 +65,11 @@ async def _fill_in(ctx: Context, call_next: CallNext) -> Any:
     stamps = {key: value for key, value in frame.items() if key in ("resultType", "ttlMs", "cacheScope")}
     theirs = result.get("_meta")
     meta = (theirs if isinstance(theirs, dict) else {}) | frame.get("_meta", {})
-    return stamps | result | ({"_meta": meta} if meta else {})
+    framed = stamps | result | ({"_meta": meta} if meta else {})
+    if jsontext.is_small(framed):
+        return framed
+    _invocation(ctx).large_result = framed
+    return frame
 
 
 SERVER: Server[Any] = Server(
