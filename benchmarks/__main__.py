@@ -3,10 +3,18 @@
 import asyncio
 import sys
 
-from . import cost, faults, parts, scale
+from . import cost, faults, neighbours, parts, scale, store
 from .load import FASTMCP, machine
 
-PARTS = {"cost": cost.run, "scale": scale.run, "parts": parts.run, "soak": scale.soak, "faults": faults.run}
+PARTS = {
+    "cost": cost.run,
+    "scale": scale.run,
+    "parts": parts.run,
+    "soak": scale.soak,
+    "faults": faults.run,
+    "store": store.run,
+    "neighbours": neighbours.run,
+}
 
 if unknown := set(sys.argv[1:]) - PARTS.keys():
     sys.exit(f"There is no part named {unknown.pop()}. The parts are {', '.join(PARTS)}.")
