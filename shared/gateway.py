@@ -13,7 +13,7 @@ from .calls.content import stowed as stowed_call
 from .calls.lanes import Lanes
 from .calls.results import Results
 from .calls.retention import remove_expired
-from .calls.shares import REQUESTS, Shares
+from .calls.shares import REQUESTS, RequestLimit, Shares
 from .calls.twins import Twins
 from .calls.watcher import Watcher
 from .catalog import Catalog
@@ -55,6 +55,7 @@ class Gateway:
         self.editor = Editor(settings, self.snapshots.source)
         self.search = Search(settings)
         contents, requests, lanes = Contents(self.store, sealer), Shares(REQUESTS), Lanes()
+        self.request_limit = RequestLimit()
         self.ledger = ledger = Ledger(self.store, contents, engine, settings.lease_seconds, clock)
         self.twins = Twins(self.store, ledger, sealer)
         ledger.on_end.append(self.twins.note_end)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from .limits import MAX_WAIT_SECONDS
 from .requests import Body, Query
@@ -30,11 +30,22 @@ type FailureCode = Literal[
 type Wait = Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False)]
 
 
+def _of_sane_length(value: Any) -> Any:
+    """Checked first, since each item would otherwise be checked, in one go. The real limits are far lower."""
+    if isinstance(value, dict | list) and len(value) > 2000:
+        raise ValueError("it has too many items")
+    return value
+
+
+Headers = Annotated[dict[str, str], BeforeValidator(_of_sane_length)]
+Items = Annotated[list[dict[str, Any]], BeforeValidator(_of_sane_length)]
+
+
 class CallRequest(Body):
     tool: str = Field(min_length=1, max_length=512, description="The public name, or the server's own name for it.")
     arguments: dict[str, Any] | None = None
     server: str | None = Field(None, max_length=200)
-    headers: dict[str, str] | None = Field(None, description="Headers that the server's AllowedHeaders permits.")
+    headers: Headers | None = Field(None, description="Headers that the server's AllowedHeaders permits.")
     wait_seconds: Wait | None = None
     durable: bool | None = None
 
@@ -98,7 +109,7 @@ class ApprovalRequest(Body):
 
 class TurnRequest(Body):
     format: ProviderName
-    tool_calls: list[dict[str, Any]] = Field(description="As the model wrote them. Other kinds of item are skipped.")
+    tool_calls: Items = Field(description="As the model wrote them. Other kinds of item are skipped.")
     wait_seconds: Wait | None = None
     durable: bool | None = None
     max_result_chars: int | None = Field(None, ge=1)

@@ -86,7 +86,7 @@ class Admission:
             earlier = await self._ledger.read(call_id) if call_id and origin.key else None
             if earlier is None:
                 raise
-            if not is_resend(earlier.value, request, self._sealer):
+            if not await is_resend(earlier.value, request, self._sealer):
                 raise key_conflict() from None
             return earlier
         if prepared.record.repeatable or origin.edge == "rest":  # A program holds keys, and means what it sends.
@@ -142,5 +142,5 @@ class Admission:
             due_at=now + self._ledger.lease,
         )
         if not inline:
-            record.fingerprint = fingerprint(record, self._sealer)
+            record.fingerprint = await fingerprint(record, self._sealer)
         return Prepared(record, tool, inline)

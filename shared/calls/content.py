@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from .. import jsontext
 from ..api.calls import Call, CallError
 from ..api.statuses import AWAITING_APPROVAL
 from ..auth import Caller
@@ -12,7 +13,7 @@ from ..store import Contents, SealError
 from ..store.contents import ERASED
 from ..telemetry import audit
 from .extra_headers import renew_headers
-from .keys import fingerprint
+from .keys import fingerprint, what_was_asked
 from .record import Content, Record
 
 _OWN_WORDS = ("cancelled", "expired", "not_allowed", "circuit_open", "possible_repeat", "input_required")
@@ -25,7 +26,7 @@ def sealed(call: Record, contents: Contents) -> Record:
     return replace(
         _mapped(call, lambda value: contents.seal(value, call.id)),
         headers=renew_headers(call, contents.sealer),
-        fingerprint=fingerprint(call, contents.sealer),
+        fingerprint=call.fingerprint or jsontext.value_digest(*what_was_asked(call, contents.sealer)),
         is_error=_is_error(call),
     )
 
@@ -39,7 +40,7 @@ async def stowed(call: Record, contents: Contents) -> Record:
     kept = replace(
         call,
         arguments=await keep(call.arguments),
-        fingerprint=fingerprint(call, contents.sealer),
+        fingerprint=await fingerprint(call, contents.sealer),
         round=call.round and replace(call.round, state=await keep(call.round.state)),
     )
     if call.result is not None:

@@ -22,21 +22,23 @@ def key_conflict() -> Problem:
     return Problem("idempotency_conflict", "This Idempotency-Key was used for another request.")
 
 
-def fingerprint(call: Record, sealer: Sealer) -> str:
+async def fingerprint(call: Record, sealer: Sealer) -> str:
     """The same for calls with the same owner, tool, arguments and headers."""
-    if call.fingerprint:
-        return call.fingerprint
+    return call.fingerprint or await jsontext.avalue_digest(*what_was_asked(call, sealer))
+
+
+def what_was_asked(call: Record, sealer: Sealer) -> tuple[object, ...]:
     try:
         headers: object = open_headers(call, sealer)
     except SealError:
         headers = call.headers
-    return jsontext.value_digest(call.caller.owner, call.server, call.own_name, call.arguments, headers)
+    return call.caller.owner, call.server, call.own_name, call.arguments, headers
 
 
-def is_resend(stored: Record, request: CallRequest, sealer: Sealer) -> bool:
+async def is_resend(stored: Record, request: CallRequest, sealer: Sealer) -> bool:
     """For a request whose tool cannot be looked up any more, so that its names are all there is to go by."""
     same_server = not request.server or slug(request.server) == stored.server
     same_tool = same_server and request.tool in (stored.tool, stored.own_name)
     headers = seal_headers(stored.id, request.headers or {}, sealer)
     offered = replace(stored, arguments=request.arguments or {}, headers=headers, fingerprint=None)
-    return same_tool and fingerprint(offered, sealer) == fingerprint(stored, sealer)
+    return same_tool and await fingerprint(offered, sealer) == await fingerprint(stored, sealer)

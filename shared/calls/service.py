@@ -19,7 +19,7 @@ from .keys import fingerprint, key_conflict
 from .lanes import Lanes
 from .ledger import Ledger
 from .record import Record
-from .shares import Shares
+from .shares import Shares, no_room
 from .watcher import Watcher
 
 INLINE_QUEUE_SECONDS = 2
@@ -52,9 +52,9 @@ class Calls:
             with self.requests.seat(call.caller.owner, (call.server,)) as is_seated:
                 if is_seated:
                     return await self._run_inline(admitted, wait)
-            raise Problem("rate_limited", "This user, or this server, has too many requests waiting.", retry_after=1)
+            raise no_room()
         stored, created = await self._ledger.accept(call)
-        if not created and fingerprint(stored.value, sealer) != fingerprint(call, sealer):
+        if not created and await fingerprint(stored.value, sealer) != await fingerprint(call, sealer):
             raise key_conflict()
         return await self._follow(stored, wait)
 

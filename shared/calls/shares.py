@@ -9,10 +9,13 @@ import time
 from collections.abc import Collection, Hashable
 from contextvars import ContextVar
 
+from ..errors import Problem
+
 REQUESTS = 500
 """What an instance takes at once on Azure. The Bicep sets it."""
 ACTIVITIES = 512
 """host.json sets it."""
+MAX_REQUESTS_PER_OWNER = 300
 SILENT_SECONDS = 2
 PEOPLE = ""
 """Stands for the server of a call that waits for a person. It is silent like any other."""
@@ -70,6 +73,26 @@ class Shares:
         # An owner whose share is stuck on some servers can still reach another.
         by_owner = held[owner] if (owner, server) in held else 0
         return max(by_server, by_owner) < self._free
+
+
+class RequestLimit:
+    """A cap on one owner's requests of any kind, including those that wait for the store or for memory."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, int] = {}
+
+    def enter(self, owner: str) -> None:
+        if (count := self._open.get(owner, 0)) >= MAX_REQUESTS_PER_OWNER:
+            raise no_room()
+        self._open[owner] = count + 1
+
+    def leave(self, owner: str) -> None:
+        if left := self._open.pop(owner) - 1:
+            self._open[owner] = left
+
+
+def no_room() -> Problem:
+    return Problem("rate_limited", "This user, or this server, has too many requests waiting.", retry_after=1)
 
 
 class Seat:

@@ -46,7 +46,7 @@ class Twins:
 
     async def resolve(self, call: Record, turn_id: str | None, *, may_join: bool) -> Record | Stored[Record]:
         """The earlier call that this one joins; or the record to accept, which has failed if it may be a repeat."""
-        name = fingerprint(call, self._sealer)
+        name = await fingerprint(call, self._sealer)
         listed = None  # Most writes have no twin, and guessing so saves a read.
         try:
             async with self._locks.setdefault(name, asyncio.Lock()):  # In one process, twins queue and do not race.
@@ -66,7 +66,7 @@ class Twins:
 
         if not call.repeatable and _is_in_doubt(call, self._ledger.clock()):
             with suppress(StoreError):
-                await self.documents.change(fingerprint(call, self._sealer), add, None)
+                await self.documents.change(await fingerprint(call, self._sealer), add, None)
 
     async def _resolve(
         self, call: Record, turn_id: str | None, may_join: bool, name: str, listed: Stored[TwinList] | None
@@ -75,7 +75,7 @@ class Twins:
         # A model that writes the same call twice in one turn, under two ids, means it.
         others = [each for each, turn in entries.items() if each != call.id and (turn is None or turn != turn_id)]
         records = dict(zip(others, await asyncio.gather(*map(self._read, others)), strict=True))
-        earlier = [each for each in records.values() if each and fingerprint(each.value, self._sealer) == name]
+        earlier = [each for each in records.values() if each and await fingerprint(each.value, self._sealer) == name]
         now = self._ledger.clock()
         joinable = [each for each in earlier if each.value.is_open or _has_just_completed(each.value, now)]
         doubtful = [each for each in earlier if _is_in_doubt(each.value, now)]

@@ -126,7 +126,11 @@ async def _reply(route: Route, request: Request, request_id: str) -> Reply:
             request.caller = await request.gateway.authenticator.identify(request.headers, request_id)
         if route.access == "admin" and not request.caller.is_admin:
             raise Problem("forbidden", "This needs the role Gateway.Admin.")
-        answer = await route.handler(request, **await _inputs(route, request))
+        request.gateway.request_limit.enter(owner := request.caller.owner)
+        try:
+            answer = await route.handler(request, **await _inputs(route, request))
+        finally:
+            request.gateway.request_limit.leave(owner)
     except Exception as error:  # noqa: BLE001
         return _refusal(
             audit_refusal(replace(request.caller, request_id=request_id), route.handler.__name__, error), request

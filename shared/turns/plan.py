@@ -6,7 +6,7 @@ from dataclasses import replace
 from .. import jsontext
 from ..api.calls import Call, CallRequest, TurnRequest
 from ..api.limits import DEFAULT_RESULT_CHARS, MAX_CALLS_PER_TURN
-from ..api.requests import read_json
+from ..api.requests import aread_json
 from ..auth import Caller
 from ..calls import Calls, Origin, Prepared
 from ..calls.builtins import CALL_TOOL
@@ -54,7 +54,7 @@ async def plan(
         try:
             if not name:
                 raise Problem("unknown_tool", "The call names no tool.")
-            request = CallRequest(tool=name, arguments=_arguments(each), durable=turn.durable)
+            request = CallRequest(tool=name, arguments=await _arguments(each), durable=turn.durable)
             origin = Origin("turn", None, turn_id, call_id, adapt, turn.max_result_chars or DEFAULT_RESULT_CHARS)
             admitted = await calls.admit(caller, request, wait, origin)
         except NotAccepted:
@@ -72,24 +72,24 @@ async def plan(
 
     # A call that is written twice under one `tool_call_id` is one call, even if it is spelt in two ways.
     # Some providers give different calls one id, so the id alone does not decide.
-    spellings = [jsontext.digest(each) for each in written.values()]
+    spellings = [await jsontext.adigest(each) for each in written.values()]
     distinct = dict(zip(spellings, written.items(), strict=True))
     plans = dict(zip(distinct, await asyncio.gather(*(admit(*each) for each in distinct.values())), strict=True))
-    meanings: dict[str, Plan] = {}
+    meanings: dict[object, Plan] = {}
     return [meanings.setdefault(_meaning(*plans[each]), plans[each]) for each in spellings]
 
 
-def _meaning(slot: Slot, prepared: Prepared | None) -> str:
+def _meaning(slot: Slot, prepared: Prepared | None) -> object:
     if prepared is None or prepared.record.effect == "read":
         return slot.call_id
-    return jsontext.value_digest(slot.tool_call_id, slot.tool, prepared.record.arguments)
+    return slot.tool_call_id, prepared.record.fingerprint
 
 
-def _arguments(written: Written) -> Object | None:
+async def _arguments(written: Written) -> Object | None:
     arguments = written.arguments
     if isinstance(arguments, str):
         arguments = (
-            read_json(arguments, "The text of the arguments, which may have been cut off,")
+            await aread_json(arguments, "The text of the arguments, which may have been cut off,")
             if arguments.strip()
             else None
         )

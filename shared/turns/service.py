@@ -46,7 +46,7 @@ class Turns:
         deadline = self._ledger.clock() + wait
         turn_id = keyed_id("turn", caller, key) if key else secrets.token_hex(16)
         written = written_calls(request)
-        digest = jsontext.digest(request.format, written)
+        digest = await jsontext.adigest(request.format, written)
         by_id = {jsontext.digest(turn_id, digest, index): each for index, each in enumerate(written)}
         plans = await plan(self._calls, caller, request, turn_id, by_id, wait)
         inline_servers = {prepared.record.server for _, prepared in plans if prepared and prepared.inline}

@@ -69,7 +69,7 @@ async def test_one_users_long_polls_take_half_of_the_requests_and_the_rest_get_2
     statuses = await flood("GET", f"{gateway.url}/api/v1/calls/{held['id']}?wait_seconds=99", [SELLER] * FLOOD)
     await eventually(lambda: statuses.total() >= FLOOD - shares.REQUESTS // 2)
     assert await both_work(gateway)
-    assert statuses[202] < FLOOD - 200
+    assert 0 < statuses[202] <= statuses.total() < FLOOD - 200
     assert 200 not in statuses
 
 
@@ -138,3 +138,15 @@ async def test_steady_readers_do_not_starve_another_users_write(launch, server, 
     write = await gateway.call(WRITE, who=COLLEAGUE)
     await reading
     assert write["status"] == "completed"
+
+
+async def test_one_users_requests_that_wait_for_the_store_are_capped_too(launch, scripted, server, store, flood):
+    async def hang_on_variables(key, data):
+        if key.startswith("variables/"):
+            await asyncio.Event().wait()
+
+    gateway = await launch((await scripted(name="Healthy")).entry(), parts={"store": store})
+    store.before_put = hang_on_variables
+    statuses = await flood("PUT", f"{gateway.url}/api/v1/variables/KEY", [SELLER] * FLOOD, {"value": "a key"})
+    await eventually(lambda: statuses[429] == FLOOD - shares.MAX_REQUESTS_PER_OWNER)
+    assert await both_work(gateway)
