@@ -72,7 +72,7 @@ class Catalog:
             return tool
         view = await self.view(caller, [server] if server else None)
         holder = index.owners[name][0] if name in index.owners and not server else None
-        return resolve(view, name, holder, named_server=bool(server), bare=bare)
+        return await resolve(view, name, holder, named_server=bool(server), bare=bare)
 
     async def find_again(self, caller: Caller, server_id: str, own_name: str) -> Tool | None:
         """The tool of a call that has been waiting, if the caller may still use it.
@@ -94,7 +94,7 @@ class Catalog:
             return None
         personal = await self._personal_listing(entry, caller) if entry.may_vary else None
         server = personal.named(ChainMap({}, index.owners), self._settings) if personal else index.servers[server_id]
-        tool = next((tool for tool in server.tools.values() if tool.own_name == own_name), None)
+        tool = server.by_own_name.get(own_name)
         if tool is None and server.listing.error:
             raise unsent(Cause.UNREACHABLE, server.listing.error)
         return None if tool is None or denial(caller, tool) else tool

@@ -5,12 +5,14 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .. import jsontext, memory
 from ..api.discovery import Omitted
 from ..jsontext import Object
 from ..registry import Entry
 from ..telemetry import log_unexpected
 from ..text import one_line
 from ..upstream import Cause, Credentials, Fault, Upstreams
+from .pacing import paced
 from .schemas import definition_fault
 
 KEEP_STALE_SECONDS = 600
@@ -28,6 +30,8 @@ class Listing:
     error: str | None = None
     cause: str | None = None
     """The error's `Cause`, if it has one."""
+    size: int = 0
+    """The bytes of `tools` and `omitted`. 0 in a listing from before the limits, whose tools are checked again."""
 
     def failed(self, error: str, cause: Cause | None = None) -> "Listing":
         """A server that stops answering keeps its tools for a while: most outages are short."""
@@ -40,12 +44,19 @@ NOT_LISTED = Listing(error="it has not been listed yet")
 
 
 async def list_server(
-    upstreams: Upstreams, entry: Entry, credentials: Credentials, previous: Listing, seconds: float
+    upstreams: Upstreams,
+    entry: Entry,
+    credentials: Credentials,
+    previous: Listing,
+    seconds: float,
+    like: Listing | None = None,
 ) -> Listing:
+    """What is as it was in `previous`, or failing that in `like`, is shared with it and not checked again."""
     try:
-        async with asyncio.timeout(seconds):
-            offered = await upstreams.of(entry).connection.list_tools(credentials)
-        tools, omitted = _sift(offered, previous.tools)
+        with memory.Lease():
+            async with asyncio.timeout(seconds):
+                offered = await upstreams.of(entry).connection.list_tools(credentials)
+            listing = await _sift(offered, previous if previous.size else like or Listing())
     except Fault as fault:
         return previous.failed(fault.failed.message, fault.failed.cause)
     except TimeoutError:
@@ -53,19 +64,25 @@ async def list_server(
     except Exception as error:  # noqa: BLE001 - whatever one server provokes, the others must still be listed
         log_unexpected(error)
         return previous.failed(f"the gateway failed on its answer, with {type(error).__name__}")
-    return Listing(tools, omitted, listed_at=time.time(), checked_at=time.time())
+    return replace(listing, listed_at=time.time(), checked_at=time.time())
 
 
-def _sift(offered: list[Any], known_good: list[Object]) -> tuple[list[Object], list[Omitted]]:
-    if offered == known_good:
-        return known_good, []
+async def _sift(offered: list[Any], earlier: Listing) -> Listing:
+    if offered == earlier.tools and not earlier.omitted:
+        return Listing(earlier.tools, size=earlier.size)
+    known = {tool["name"]: tool for tool in earlier.tools}
     tools: dict[str, Object] = {}
-    omitted = []
-    for position, definition in enumerate(offered, 1):
-        fault = definition_fault(definition)
-        if not fault and tools.setdefault(definition["name"], definition) != definition:
-            fault = "an earlier tool has the same name"
-        if fault:
-            name = definition.get("name") if isinstance(definition, dict) else None
-            omitted.append(Omitted(one_line(name, 100) if name and isinstance(name, str) else f"#{position}", fault))
-    return list(tools.values()), list(dict.fromkeys(omitted))
+    omitted, size = [], 0
+    async for position, given in paced(enumerate(offered, 1), "listing"):
+        name = given.get("name") if isinstance(given, dict) else None
+        name = name if isinstance(name, str) else ""
+        is_known = name in known and known[name] == given
+        fault = None if is_known else definition_fault(given)
+        if not fault and name not in tools:
+            tools[name] = known[name] if is_known else given
+            size += len(jsontext.dumps(given))
+        elif fault or tools[name] != given:
+            omitted.append(Omitted(one_line(name, 100) or f"#{position}", fault or "an earlier tool has the same name"))
+            size += len(jsontext.dumps(omitted[-1]))
+    kept = list(tools.values())
+    return Listing(earlier.tools if kept == earlier.tools else kept, list(dict.fromkeys(omitted)), size=size)

@@ -4,6 +4,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from .. import jsontext
+from ..api.limits import MAX_SUBSCHEMAS
 from ..jsontext import Object
 
 _HOLDS_SCHEMAS = (
@@ -32,12 +33,16 @@ def with_standard_nulls(root: Object) -> Object:
         return root
     targets: dict[str, Any] = {}
     pending: list[str] = []
+    room = 2 * MAX_SUBSCHEMAS  # Each once where it stands, and once as a target.
 
     def target_of(schema: Any) -> Any:
         reference = schema.get("$ref") if isinstance(schema, dict) else None
         return pointed_to(root, reference) if isinstance(reference, str) and reference != "#" else None
 
     def convert(given: Any) -> Any:
+        nonlocal room
+        if (room := room - 1) < 0:
+            raise ValueError(f"it has more than the limit of {MAX_SUBSCHEMAS} subschemas")
         if isinstance(given, list):
             return list(map(convert, given))
         if not isinstance(given, dict):
@@ -48,6 +53,7 @@ def with_standard_nulls(root: Object) -> Object:
                 schema[key] = {name: convert(each) for name, each in given[key].items()}
         if (target := target_of(given)) is not None:
             if (name := jsontext.digest(given["$ref"])) not in targets:
+                room -= len(jsontext.dumps(target)) // 200  # A copy takes its text with it.
                 targets[name] = target
                 pending.append(name)
             schema["$ref"] = f"#/$defs/{name}"

@@ -10,6 +10,7 @@ from ..jsontext import Object
 from ..registry import Entry
 from ..store import Documents, Store, StoreError
 from .listing import Listing
+from .pacing import paced
 
 PINS = "pins/"
 
@@ -35,20 +36,30 @@ class Pins:
         if not entry.pinned or listing.error:
             return listing
         offered = {tool["name"]: {part: tool[part] for part in _PINNED_PARTS if part in tool} for tool in listing.tools}
+        unaccepted: dict[str, Object] = {}
+        compared: dict[str, list[Object]] | None = None
+
+        def held_by(pins: PinSet) -> dict[str, Object]:
+            return unaccepted if pins.accepted is compared else _unaccepted(offered, pins)
 
         def note(pins: PinSet | None) -> PinSet | None:
             if pins is None:
                 return PinSet({name: [form] for name, form in offered.items()}, {}, is_per_user)
             varies = is_per_user or pins.is_per_user  # Then one listing does not speak for the others.
-            noted = PinSet(pins.accepted, (pins.held if varies else {}) | _unaccepted(offered, pins), varies)
-            return None if jsontext.digest(noted) == jsontext.digest(pins) else noted
+            noted = PinSet(pins.accepted, (pins.held if varies else {}) | held_by(pins), varies)
+            is_same = varies == pins.is_per_user and jsontext.digest(noted.held) == jsontext.digest(pins.held)
+            return None if is_same else noted
 
         try:
-            stored, _ = await self._documents.change(entry.id, note, await self._documents.read(entry.id))
+            if known := await self._documents.read(entry.id):
+                compared = known.value.accepted
+                async for name, form in paced(offered.items(), "listing"):
+                    unaccepted |= _unaccepted({name: form}, known.value)
+            stored, _ = await self._documents.change(entry.id, note, known)
         except StoreError as error:
             return previous.failed(f"its pins cannot be checked: {error}")
         assert stored
-        return replace(listing, held=frozenset(_unaccepted(offered, stored.value)))
+        return replace(listing, held=frozenset(held_by(stored.value)))
 
     async def held(self, server_id: str) -> list[HeldTool]:
         stored = await self._documents.read(server_id)
@@ -80,5 +91,7 @@ def _unaccepted(offered: dict[str, Object], pins: PinSet) -> dict[str, Object]:
     return {
         name: form
         for name, form in offered.items()
-        if jsontext.digest(form) not in map(jsontext.digest, pins.accepted.get(name, ()))
+        if not any(
+            form is each or jsontext.digest(form) == jsontext.digest(each) for each in pins.accepted.get(name, ())
+        )
     }

@@ -1,21 +1,24 @@
 """Keeping the snapshot current: in the store, by the timer; and in each process's memory, by ETag."""
 
 import asyncio
+import math
 import time
 from contextlib import suppress
 from dataclasses import replace
 
+from ..api.limits import MAX_SNAPSHOT_BYTES
 from ..registry import Entry, RegistryError
 from ..registry.sources import Source, choose_sources
 from ..settings import Settings
 from ..singleflight import SingleFlight
-from ..store import Conflict, Documents, Sealer, SealError, Store, Stored, StoreError, Unreadable
+from ..store import ANY, Conflict, Documents, Sealer, SealError, Store, Stored, StoreError, Unreadable
 from ..telemetry import audit, log
 from ..text import one_line
-from ..upstream import Fault, Keyring, Upstreams
-from .listing import NOT_LISTED, Listing, list_server
+from ..upstream import Cause, Fault, Keyring, Upstreams
+from .listing import Listing, list_server
 from .pins import Pins
-from .snapshot import Index, Snapshot, seal_entries
+from .snapshot import Confirmation, Index, Snapshot, has_newest_seal, seal_entries
+from .tools import Server
 
 REVALIDATE_SECONDS = 5
 TIMER_TIMEOUT_SECONDS = 10
@@ -23,12 +26,17 @@ REQUEST_TIMEOUT_SECONDS = 3
 _STORE_TIMEOUT_SECONDS = 1
 _FIRST_RESULTS_SECONDS = 1
 _MAX_RACES = 5
+_CLOCK_SKEW_SECONDS = 1
 _NAME = "current"
 
 
 def tick_seconds(refresh_seconds: float) -> int:
     """How often the timer looks. Cron needs a divisor of 60."""
     return max(tick for tick in (1, 2, 3, 5, 10, 15) if tick <= max(1, refresh_seconds / 4))
+
+
+def timer_timeout(refresh_seconds: float) -> float:
+    return min(TIMER_TIMEOUT_SECONDS, max(REQUEST_TIMEOUT_SECONDS, refresh_seconds))
 
 
 class Snapshots:
@@ -43,7 +51,14 @@ class Snapshots:
         self._upstreams = upstreams
         self._documents = Documents(store, "snapshot/", Snapshot)
         self._stored: Stored[Snapshot] | None = None
-        self._index = Index(Snapshot(), settings, sealer, None)
+        self._confirmations = Documents(store, "confirmation/", Confirmation)
+        self._confirmed: Stored[Confirmation] | None = None
+        self._index = Index()
+        self._is_stored = False
+        """Whether the index is of what is in the store, apart from its times."""
+        self._looked_at = self._refreshed_after = -math.inf
+        """By this process's own clock: when it last read the store, and so how old the snapshot can be."""
+        self._reading = asyncio.Lock()
         self._trusted_until = 0.0
         self._store_is_up = False  # Until it has answered.
         self._flights: SingleFlight[None] = SingleFlight()
@@ -56,37 +71,65 @@ class Snapshots:
         timeout_seconds = _STORE_TIMEOUT_SECONDS if self._index.snapshot.refreshed_at else REQUEST_TIMEOUT_SECONDS
         with suppress(TimeoutError):
             await asyncio.wait_for(self._flights.join("revalidate", self.revalidate), timeout_seconds)
-        # The grace is for a timer that is running, but waiting on a silent server.
-        if self._age() > 3 * self._settings.refresh_seconds + TIMER_TIMEOUT_SECONDS:
+        if self._is_overdue():
+            async with self._reading:  # A large snapshot has arrived, and is being indexed.
+                pass
+        if self._is_overdue():
             await self._flights.join("refresh", lambda: self._refresh(time.time(), REQUEST_TIMEOUT_SECONDS))
         self._trusted_until = time.monotonic() + REVALIDATE_SECONDS
         return self._index
 
     async def revalidate(self) -> None:
-        known = self._stored
+        known, asked_at = self._stored, time.monotonic()
+        is_readable = True
         try:
             stored = await self._documents.read(_NAME, known)
         except Unreadable as error:
             log.warning("The snapshot must be made again: %s", error)
-            stored = Stored(replace(self._index.snapshot, refreshed_at=0), error.etag, ())
+            stored, is_readable = Stored(replace(self._index.snapshot, refreshed_at=0), error.etag, ()), False
         except StoreError as error:
             self._store_is_up = False
             log.warning("The snapshot could not be read, so the copy in memory stays: %s", error)
             return
         self._store_is_up = True
-        if stored is not known and self._stored is known:  # Otherwise a write of our own has overtaken this read.
-            self._stored = stored
-            if stored:
-                self._index = self._parse(stored.value)
+        if stored is not known:
+            async with self._reading:
+                if self._stored is known:
+                    index = await self._parse(stored.value) if stored else self._index
+                    if self._stored is known:  # Otherwise a write of our own has overtaken this read.
+                        self._stored = stored and replace(stored, value=index.snapshot)
+                        self._is_stored = bool(stored and is_readable and index.snapshot.refreshed_at)
+                        self._adopt(index)
+        if self._age() > self._settings.refresh_seconds / 2:
+            await self._read_confirmation()
+        self._looked_at = asked_at
+
+    async def _read_confirmation(self) -> None:
+        before, stored, known = self._index, self._stored, self._confirmed
+        if stored and self._is_stored:
+            with suppress(StoreError):  # Without it the snapshot only looks older than it is.
+                found = await self._confirmations.read(_NAME, known)
+                if found and found is not known and found.value.etag == stored.etag:
+                    index = await self._parse(found.value.applied_to(before.snapshot))
+                    if self._index is before:
+                        self._confirmed = found
+                        self._adopt(index)
+
+    def _adopt(self, index: Index) -> None:
+        """A time that is still to come is another clock's. All that is known then is that it is since the last look."""
+        if index is not self._index:
+            is_ahead = _is_ahead(index.snapshot.refreshed_at)
+            self._index, self._refreshed_after = index, self._looked_at if is_ahead else time.monotonic()
 
     async def tick(self, *, force: bool = False) -> None:
         """The timer's work. A server that is failing is tried on every tick."""
         await self.revalidate()
         interval = self._settings.refresh_seconds
-        due_before = time.time() - (0 if force else interval - tick_seconds(interval) / 2)
+        lifetime = 0 if force else interval - tick_seconds(interval) / 2
+        due_before = time.time() - lifetime
         listings = [server.listing for server in self._index.servers.values()]
-        if self._index.snapshot.refreshed_at < due_before or any(_is_due(each, due_before) for each in listings):
-            await self._refresh(due_before, min(TIMER_TIMEOUT_SECONDS, max(REQUEST_TIMEOUT_SECONDS, interval)))
+        if self._age() > lifetime or any(_is_due(each, due_before) for each in listings):
+            await self._refresh(due_before, timer_timeout(interval))
 
     async def refresh(self, *, everything: bool) -> Index:
         """For a request that needs it now. Without `everything`, only changed and failing servers are listed."""
@@ -110,23 +153,31 @@ class Snapshots:
 
     async def _rebuild(self, due_before: float, timeout_seconds: float) -> None:
         started, over, before = time.monotonic(), self._stored, self._index
-        index = self._carry_over(before, self._parse(await self._read_registry(before, timeout_seconds)))
+        snapshot = await self._read_registry(before, timeout_seconds)
+        index = await self._carry_over(before, await self._parse(snapshot))
         if before.snapshot.source and index.documents != before.documents:
             over = await self._publish(index, over)  # A revocation does not wait for slow servers.
         timeout_seconds = max(_FIRST_RESULTS_SECONDS, timeout_seconds - (time.monotonic() - started))
-        lists = {
-            server.entry.id: asyncio.create_task(self._list(server.entry, server.listing, timeout_seconds))
-            for server in index.servers.values()
-            if _is_due(server.listing, due_before)
-        }
+        listings = dict(index.snapshot.listings)
+
+        async def list_one(server: Server) -> None:
+            listings[server.entry.id] = await self._list(server.entry, server.listing, timeout_seconds)
+            _make_room(listings)
+
+        lists = []
         try:
-            if lists and (await asyncio.wait(lists.values(), timeout=_FIRST_RESULTS_SECONDS))[1]:
+            for server in index.servers.values():
+                if _is_due(server.listing, due_before):
+                    lists.append(asyncio.create_task(list_one(server)))
+                    await asyncio.sleep(0)  # Or all their answers would be read in one turn of the loop.
+            if lists and (await asyncio.wait(lists, timeout=_FIRST_RESULTS_SECONDS))[1]:
                 if timeout_seconds > REQUEST_TIMEOUT_SECONDS:  # Nor do the quick servers.
-                    over = await self._publish(self._with_listings(index, lists), over)
-                await asyncio.wait(lists.values())
-            await self._publish(self._with_listings(index, lists), over)
+                    over = await self._publish(index := await self._with_listings(index, listings), over)
+                await asyncio.wait(lists)
+            await asyncio.gather(*lists)
+            await self._publish(await self._with_listings(index, listings), over)
         finally:
-            for task in lists.values():
+            for task in lists:
                 task.cancel()
 
     async def _read_registry(self, before: Index, timeout_seconds: float) -> Snapshot:
@@ -151,7 +202,7 @@ class Snapshots:
             raise RegistryError(f"{source.name} did not answer in {timeout_seconds:.0f} s") from None
         return replace(snapshot, source=source.name, read_at=time.time(), source_error=None, entries=entries)
 
-    def _carry_over(self, before: Index, after: Index) -> Index:
+    async def _carry_over(self, before: Index, after: Index) -> Index:
         """A changed entry is listed again, and keeps its tools meanwhile only if it is still the same server."""
         listings = {}
         for server_id, server in after.servers.items():
@@ -160,7 +211,7 @@ class Snapshots:
                 listings[server_id] = server.listing
             elif old and old.url == server.entry.url:
                 listings[server_id] = replace(server.listing, checked_at=0)
-        return Index(replace(after.snapshot, listings=listings), self._settings, self._sealer, after)
+        return await after.followed_by(replace(after.snapshot, listings=listings), self._settings, self._sealer)
 
     async def _list(self, entry: Entry, previous: Listing, timeout_seconds: float) -> Listing:
         try:
@@ -170,34 +221,70 @@ class Snapshots:
         listing = await list_server(self._upstreams, entry, credentials, previous, timeout_seconds)
         return await self._pins.screen(entry, listing, previous, is_per_user=False)
 
-    def _with_listings(self, index: Index, lists: dict[str, asyncio.Task[Listing]]) -> Index:
-        done = {server: task.result() for server, task in lists.items() if task.done()}
-        snapshot = replace(index.snapshot, listings=index.snapshot.listings | done, refreshed_at=time.time())
-        return Index(snapshot, self._settings, self._sealer, index)
+    async def _with_listings(self, index: Index, listings: dict[str, Listing]) -> Index:
+        snapshot = replace(index.snapshot, listings=dict(listings), refreshed_at=time.time())
+        return await index.followed_by(snapshot, self._settings, self._sealer)
 
     async def _publish(self, index: Index, over: Stored[Snapshot] | None) -> Stored[Snapshot] | None:
+        is_unchanged = self._store_is_up and self._is_unchanged(index)
+        if is_unchanged:
+            await self.revalidate()  # In place of the conditional write, which would have shown a lost race.
         if self._stored is not over:
             raise Conflict
-        index.snapshot = replace(index.snapshot, owners=index.owners)
+        is_stored = False
         if self._store_is_up:
             try:
-                over = self._stored = await self._documents.write(_NAME, index.snapshot, over)
+                if over and is_unchanged:
+                    confirmation = Confirmation.of(index.snapshot, over.etag)
+                    self._confirmed = await self._confirmations.write(
+                        _NAME, confirmation, Stored(confirmation, ANY, ())
+                    )
+                else:
+                    over = self._stored = await self._documents.write(_NAME, index.snapshot, over)
+                is_stored = True
             except StoreError as error:
                 self._store_is_up = False
                 log.warning("The snapshot could not be written, so only this instance has it: %s", error)
-        self._index = index
+        if self._stored is not over:
+            raise Conflict
+        self._is_stored = is_stored
+        self._adopt(index)
         return over
 
-    def _parse(self, snapshot: Snapshot) -> Index:
+    def _is_unchanged(self, index: Index) -> bool:
+        """Whether the stored snapshot differs from this one only in its times, and is sealed with the newest key."""
+        if not (self._stored and self._is_stored and index.tools is self._index.tools):
+            return False
+        old, new = self._stored.value, index.snapshot
+        is_same = Confirmation.of(new, "").applied_to(old) == replace(new, entries=old.entries)
+        return is_same and has_newest_seal(old, self._sealer)
+
+    async def _parse(self, snapshot: Snapshot) -> Index:
         try:
-            return Index(snapshot, self._settings, self._sealer, self._index)
+            return await self._index.followed_by(snapshot, self._settings, self._sealer)
         except SealError as error:
             log.warning("The snapshot must be made again: %s", error)
-            return self._parse(replace(snapshot, entries=None, refreshed_at=0))
+            return await self._parse(replace(snapshot, entries=None, refreshed_at=0))
 
     def _age(self) -> float:
-        return time.time() - self._index.snapshot.refreshed_at
+        return max(time.time() - self._index.snapshot.refreshed_at, time.monotonic() - self._refreshed_after)
+
+    def _is_overdue(self) -> bool:
+        """The grace is for a timer that is running, but waiting on a silent server."""
+        return self._age() > 3 * self._settings.refresh_seconds + TIMER_TIMEOUT_SECONDS
+
+
+def _is_ahead(moment: float) -> bool:
+    return moment > time.time() + _CLOCK_SKEW_SECONDS
 
 
 def _is_due(listing: Listing, due_before: float) -> bool:
-    return listing is NOT_LISTED or listing.error is not None or listing.checked_at <= due_before
+    return listing.error is not None or listing.checked_at <= due_before or _is_ahead(listing.checked_at)
+
+
+def _make_room(listings: dict[str, Listing]) -> None:
+    """The largest gives way, so that a server cannot crowd out smaller ones."""
+    while sum(each.size for each in listings.values()) > MAX_SNAPSHOT_BYTES:
+        largest = max(listings, key=lambda server: listings[server].size)
+        reason = f"all servers' tools are over the limit of {MAX_SNAPSHOT_BYTES // 2**20} MiB, and its are the largest"
+        listings[largest] = Listing().failed(reason, Cause.OVERSIZED)

@@ -1,16 +1,22 @@
 """Which tool a name means. It must never come to mean another server's because its own is away."""
 
-from difflib import get_close_matches
-from itertools import takewhile
+import heapq
+from itertools import islice, takewhile
+
+from rapidfuzz import fuzz, process
 
 from ..errors import Problem
 from ..text import one_line
+from .access import denial
 from .names import has_prefix, prefix_of
+from .pacing import paced
 from .tools import Server, Tool
 from .view import View
 
+_SUGGESTIONS = 3
 
-def resolve(view: View, name: str, holder: str | None, *, named_server: bool, bare: bool) -> Tool:
+
+async def resolve(view: View, name: str, holder: str | None, *, named_server: bool, bare: bool) -> Tool:
     """`holder` is the server that has been given this public name, whether or not it offers the tool just now."""
     is_spoken_for = any(server.entry.id == holder for server in view.servers)
     matches = [tool] if (tool := view.by_public_name(name)) else [] if is_spoken_for else view.by_own_name(name)
@@ -27,7 +33,7 @@ def resolve(view: View, name: str, holder: str | None, *, named_server: bool, ba
             raise _unavailable(server)
     if view.registry_error:
         raise Problem("unavailable", f"The registry is unavailable: {view.registry_error}.")
-    raise _unknown(view, name)
+    raise await _unknown(view, name)
 
 
 def _silent_rival(view: View, tool: Tool, bare: bool) -> Server | None:
@@ -45,8 +51,14 @@ def _unavailable(server: Server) -> Problem:
     return Problem("unavailable", f"{server.entry.name} is unavailable: {server.listing.error}.")
 
 
-def _unknown(view: View, name: str) -> Problem:
-    public = {tool.name if "__" in name else tool.own_name: tool.name for tool in view.tools()}
-    near = [public[each] for each in get_close_matches(name[:100], public, n=3, cutoff=0.6)]
+async def _unknown(view: View, name: str) -> Problem:
+    scores: dict[str, float] = {}
+    async for server in paced(view.servers, "near names"):
+        tools = list(server.tools.values())
+        spellings = list(server.tools) if "__" in name else [tool.own_name for tool in tools]
+        ranked = process.extract(name[:100], spellings, scorer=fuzz.ratio, score_cutoff=60, limit=None)
+        allowed = ((tools[index].name, score) for _, score, index in ranked if not denial(view.caller, tools[index]))
+        scores.update(islice(allowed, _SUGGESTIONS))
+    near = heapq.nlargest(_SUGGESTIONS, scores, key=scores.__getitem__)
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
     return Problem("unknown_tool", f"There is no tool named {one_line(name, 100)}.{hint}", suggestions=near)

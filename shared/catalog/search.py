@@ -1,5 +1,6 @@
 """Ranking a caller's tools for a query: BM25, and embeddings as well if a model is set."""
 
+import asyncio
 import heapq
 import math
 from collections import Counter, defaultdict
@@ -12,6 +13,7 @@ from ..errors import SettingsError
 from ..settings import Settings
 from .access import denial
 from .effects import words
+from .pacing import paced
 from .tools import Server, Tool
 from .view import View
 
@@ -20,6 +22,7 @@ DEFAULT_RESULTS = 10
 _K1, _B = 1.2, 0.75  # BM25's usual constants.
 _KEYWORD_SHARE = 0.2  # Beside meaning: enough for an exact term to decide between near neighbours.
 _MAX_QUERY_TERMS = 64
+_MAX_TEXT = 20_000
 _STOP_WORDS = frozenset(
     """a about all also am an and any are as at be been but by can could d did do does for from had has have he her here
     his how i if in into is it its just like ll m may me might more most much my need no not of on or our please s she
@@ -27,7 +30,7 @@ _STOP_WORDS = frozenset(
     were what when where which while who why will with would you your""".split()  # noqa: SIM905
 )
 
-type Postings = dict[str, list[tuple[Tool, float]]]
+type Postings = dict[str, dict[Tool, float]]
 
 _stem = lru_cache(maxsize=50_000)(Stemmer.Stemmer("english").stemWord)
 
@@ -44,7 +47,7 @@ class Search:
 
     async def rank(self, view: View, query: str, limit: int) -> list[Tool]:
         """Best first. Ties keep the catalog's order."""
-        scores = _keyword_scores(view.servers, query)
+        scores = await _keyword_scores(view.servers, query)
         if self._embeddings and (similar := await self._embeddings.similarities(view.servers, query)):
             best = max(scores.values(), default=1)
             scores = {
@@ -58,35 +61,38 @@ class Search:
 
 
 def _terms(text: str) -> list[str]:
-    return [_stem(word) for word in words(text) if word not in _STOP_WORDS]
+    return [_stem(word) for word in words(text[:_MAX_TEXT]) if word not in _STOP_WORDS]
 
 
-def _keyword_scores(servers: list[Server], query: str) -> dict[Tool, float]:
-    indexes = [_postings(server) for server in servers]
+async def _keyword_scores(servers: list[Server], query: str) -> dict[Tool, float]:
+    indexes = [server.derived.get("postings") or await _postings(server) for server in servers]
     total = sum(len(server.tools) for server in servers)
     scores: dict[Tool, float] = defaultdict(float)
     for term in list(dict.fromkeys(_terms(query)))[:_MAX_QUERY_TERMS]:
         found = [index[term] for index in indexes if term in index]
         count = sum(map(len, found))
         rarity = math.log(1 + (total - count + 0.5) / (count + 0.5))
-        for postings in found:
-            for tool, weight in postings:
+        async for postings in paced(found, "search"):
+            for tool, weight in postings.items():
                 scores[tool] += rarity * weight
     return scores
 
 
-def _postings(server: Server) -> Postings:
+async def _postings(server: Server) -> Postings:
     """One index a server, so that a change to one costs the others nothing. Length is judged within the server."""
-    index: Postings | None = server.derived.get("postings")
-    if index is None:
-        index = server.derived["postings"] = {}
-        documents = {tool: Counter(_terms(_text(tool))) for tool in server.tools.values()}
-        usual = sum(terms.total() for terms in documents.values()) / max(1, len(documents)) or 1
-        for tool, terms in documents.items():
-            damping = _K1 * (1 - _B + _B * terms.total() / usual)
-            for term, count in terms.items():
-                index.setdefault(term, []).append((tool, count * (_K1 + 1) / (count + damping)))
-    return index
+    async with server.derived.setdefault("indexing", asyncio.Lock()):
+        if "postings" not in server.derived:
+            index: Postings = {}
+            tools = paced(server.tools.values(), "search index")
+            documents = {tool: Counter(_terms(_text(tool))) async for tool in tools}
+            usual = sum(terms.total() for terms in documents.values()) / max(1, len(documents)) or 1
+            async for tool, terms in paced(documents.items(), "search index"):
+                damping = _K1 * (1 - _B + _B * terms.total() / usual)
+                for term, count in terms.items():
+                    index.setdefault(term, {})[tool] = count * (_K1 + 1) / (count + damping)
+            server.derived["postings"] = index
+    postings: Postings = server.derived["postings"]
+    return postings
 
 
 def _text(tool: Tool) -> str:

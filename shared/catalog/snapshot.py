@@ -1,14 +1,16 @@
 """The snapshot: the registry and every shared tool list, as one stored document, and parsed for use."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from ..api.admin import Condition
-from ..registry import Entry, Registry, check_entries
+from ..registry import Entry, Registry
+from ..registry.entries import check_each
 from ..settings import Settings
 from ..store import Sealer
 from . import names
 from .listing import NOT_LISTED, Listing
+from .pacing import paced
 from .tools import Server, Tool, build_server, unmatched_rules
 
 _PLACE = "snapshot"
@@ -29,8 +31,38 @@ class Snapshot:
     owners: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, slots=True)
+class Confirmation:
+    """What a refresh that finds nothing changed stores in place of the snapshot, so that nobody reads that again."""
+
+    FORMAT: ClassVar[int] = 1
+
+    etag: str
+    """Of the snapshot that it confirms."""
+    refreshed_at: float
+    read_at: float
+    listings: dict[str, tuple[float, float]]
+    """Each one's `listed_at` and `checked_at`."""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, etag: str) -> "Confirmation":
+        times = {server: (each.listed_at, each.checked_at) for server, each in snapshot.listings.items()}
+        return cls(etag, snapshot.refreshed_at, snapshot.read_at, times)
+
+    def applied_to(self, snapshot: Snapshot) -> Snapshot:
+        listings = dict(snapshot.listings)
+        for server in listings.keys() & self.listings.keys():
+            listed_at, checked_at = self.listings[server]
+            listings[server] = replace(listings[server], listed_at=listed_at, checked_at=checked_at)
+        return replace(snapshot, refreshed_at=self.refreshed_at, read_at=self.read_at, listings=listings)
+
+
 def seal_entries(documents: list[Any], sealer: Sealer) -> str:
     return sealer.seal(documents, _PLACE)
+
+
+def has_newest_seal(snapshot: Snapshot, sealer: Sealer) -> bool:
+    return not snapshot.entries or sealer.renew(snapshot.entries, _PLACE) == snapshot.entries
 
 
 def is_shared(entry: Entry, settings: Settings) -> bool:
@@ -38,34 +70,51 @@ def is_shared(entry: Entry, settings: Settings) -> bool:
     return entry.enabled and not entry.per_user_tools and entry.variables <= settings.variables.keys()
 
 
+@dataclass(eq=False)
 class Index:
-    """A snapshot, ready for look-ups. Whatever has not changed is taken over from the `earlier` one."""
+    """A snapshot, ready for look-ups."""
 
-    def __init__(self, snapshot: Snapshot, settings: Settings, sealer: Sealer, earlier: "Index | None") -> None:
-        self.snapshot = snapshot
-        self.documents: list[Any] = sealer.open(snapshot.entries, _PLACE) if snapshot.entries else []
-        unchanged = earlier and earlier.documents == self.documents
-        self.registry: Registry = (
-            earlier.registry if earlier and unchanged else check_entries(self.documents, settings.environment)
-        )
-        entries = self.registry.entries
-        listings = {
-            server: snapshot.listings.get(server, NOT_LISTED)
-            for server in entries
-            if is_shared(entries[server], settings)
-        }
-        bare = settings.bare_names
-        self.owners = names.still_reserved(snapshot.owners, entries, bare=bare)
-        offered = [(entries[server], tool["name"]) for server, listing in listings.items() for tool in listing.tools]
-        public = names.assign(self.owners, offered, bare=bare)
-        built = earlier.servers if earlier else {}
-        self.servers: dict[str, Server] = {
-            server: build_server(entries[server], listing, public, settings, built.get(server))
-            for server, listing in listings.items()
-        }
-        self.tools: dict[str, Tool] = {
-            name: tool for server in self.servers.values() for name, tool in server.tools.items()
-        }
+    snapshot: Snapshot = field(default_factory=Snapshot)
+    documents: list[Any] = field(default_factory=list)
+    registry: Registry = field(default_factory=Registry)
+    owners: dict[str, tuple[str, str]] = field(default_factory=dict)
+    servers: dict[str, Server] = field(default_factory=dict)
+    tools: dict[str, Tool] = field(default_factory=dict)
+
+    async def followed_by(self, snapshot: Snapshot, settings: Settings, sealer: Sealer) -> "Index":
+        """The index of a later snapshot. Whatever has not changed is taken over from this one."""
+        documents: list[Any] = sealer.open(snapshot.entries, _PLACE) if snapshot.entries else []
+        registry = self.registry
+        if documents != self.documents:
+            registry = Registry()
+            async for _ in paced(check_each(registry, documents, settings.environment), "index"):
+                pass
+        entries, stored = registry.entries, await self._sharing(snapshot.listings)
+        snapshot = replace(snapshot, listings=stored)
+        listings = {each: stored.get(each, NOT_LISTED) for each in entries if is_shared(entries[each], settings)}
+        if registry is self.registry and snapshot.owners is self.owners and self._has_tools_of(listings):
+            servers = {server: replace(self.servers[server], listing=each) for server, each in listings.items()}
+            return replace(self, snapshot=snapshot, servers=servers)
+        owners = await names.still_reserved(snapshot.owners, entries, listings, bare=settings.bare_names)
+        public = await names.assign_shared(owners, entries, listings, bare=settings.bare_names)
+        index = Index(replace(snapshot, owners=owners), documents, registry, owners)
+        async for server, listing in paced(listings.items(), "index"):
+            index.servers[server] = build_server(entries[server], listing, public, settings, self.servers.get(server))
+            index.tools.update(index.servers[server].tools)
+        return index
+
+    async def _sharing(self, listings: dict[str, Listing]) -> dict[str, Listing]:
+        """With this index's own lists of tools where they are equal, so that one copy is kept."""
+        shared = dict(listings)
+        async for server, listing in paced(listings.items(), "index"):
+            own = self.snapshot.listings.get(server)
+            if own and own.tools is not listing.tools and own.tools == listing.tools:
+                shared[server] = replace(listing, tools=own.tools)
+        return shared
+
+    def _has_tools_of(self, listings: dict[str, Listing]) -> bool:
+        pairs = ((self.servers[server].listing, each) for server, each in listings.items())
+        return all(ours.tools is theirs.tools and ours.held == theirs.held for ours, theirs in pairs)
 
     def condition(self, server_id: str) -> tuple[Condition, int, str | None]:
         """An entry's status, its number of tools, and its error."""

@@ -1,12 +1,11 @@
 """Tools and servers as the gateway sees them: what a server listed, under its entry's rules."""
 
+import asyncio
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Literal
-
-import jsonschema_rs
 
 from ..api.discovery import Effect
 from ..jsontext import Object
@@ -16,9 +15,11 @@ from ..upstream.protocol import mirrors_arguments
 from .effects import EffectSource, effect_of
 from .listing import Listing
 from .nullable import with_standard_nulls
-from .schemas import compile_schema
+from .pacing import pause
+from .schemas import Validator, check_bounded, compile_schema, size_of
 
 _NO_RULE = ToolRule.model_construct()
+_PYTHON_SLOWDOWN = 50
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,7 +50,7 @@ class Tool:
         return with_standard_nulls(self.definition["inputSchema"])
 
     @cached_property
-    def validator(self) -> jsonschema_rs.Validator:
+    def validator(self) -> Validator:
         return compile_schema(self.schema)
 
     @cached_property
@@ -63,6 +64,17 @@ class Tool:
         return (
             is_guessed and bool(self.entry.approval) and self.rule.approval is None and self.rule.enabled is not False
         )
+
+    async def checked(self, arguments: Object, adapt: "Callable[[Tool, Object], Object] | None") -> Object:
+        """The arguments, adapted; or a `Problem`. Large ones are dealt with off the event loop."""
+        if "validator" not in self.__dict__:  # A turn can be the first to use many large schemas.
+            await pause("validators")
+        validator, size = self.validator, size_of(arguments)
+        if adapt:
+            is_quick = size * _PYTHON_SLOWDOWN <= validator.quick_bytes
+            arguments = adapt(self, arguments) if is_quick else await asyncio.to_thread(adapt, self, arguments)
+        await check_bounded(validator, arguments, size)
+        return arguments
 
     def derived[T](self, derive: Callable[..., T], *arguments: Hashable) -> T:
         """`derive(tool, *arguments)`, worked out once for as long as the tool stays as it is."""
@@ -79,6 +91,7 @@ class Server:
     listing: Listing
     tools: Mapping[str, Tool]
     """By public name, in the order of the names, so that a server's own shuffling does not break prompt caches."""
+    by_own_name: Mapping[str, Tool]
     derived: dict[str, Any]
     """Search indexes, kept for as long as the tools stay as they are."""
 
@@ -98,14 +111,13 @@ def build_server(
         and (earlier.entry, earlier.listing.held) == (entry, listing.held)
         and {name: tool.definition for name, tool in earlier.tools.items()} == named
     ):
-        return Server(earlier.entry, listing, earlier.tools, earlier.derived)
-    return Server(
-        entry, listing, {name: _tool(name, named[name], entry, listing, settings) for name in sorted(named)}, {}
-    )
+        return replace(earlier, listing=listing)
+    tools = {name: _tool(name, named[name], entry, listing, settings) for name in sorted(named)}
+    return Server(entry, listing, tools, {tool.own_name: tool for tool in tools.values()}, {})
 
 
 def unmatched_rules(entry: Entry, listing: Listing) -> list[str]:
-    names = [tool["name"] for tool in listing.tools]
+    names = [tool["name"] for tool in listing.tools] if entry.tools else []
     return [pattern for pattern in entry.tools if not any(_matches(name, pattern) for name in names)]
 
 

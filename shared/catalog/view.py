@@ -25,8 +25,8 @@ class View:
         return next((tool for tool in found if tool and not denial(self.caller, tool)), None)
 
     def by_own_name(self, name: str) -> list[Tool]:
-        found = (tool for server in self.servers for tool in server.tools.values() if tool.own_name == name)
-        return [tool for tool in found if not denial(self.caller, tool)]
+        found = (server.by_own_name.get(name) for server in self.servers)
+        return [tool for tool in found if tool and not denial(self.caller, tool)]
 
     def unavailable(self) -> list[Unavailable]:
         failing = [(server.entry.id, server.listing.error) for server in self.servers if server.listing.error]

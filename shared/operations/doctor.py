@@ -10,7 +10,8 @@ from ..auth import Caller
 from ..auth.entra import EntraTokens
 from ..catalog import Server, names
 from ..catalog.listing import Listing, list_server
-from ..catalog.refresh import TIMER_TIMEOUT_SECONDS
+from ..catalog.pacing import paced
+from ..catalog.refresh import TIMER_TIMEOUT_SECONDS, timer_timeout
 from ..catalog.snapshot import is_shared
 from ..catalog.tools import build_server, unmatched_rules
 from ..errors import Problem
@@ -60,9 +61,10 @@ class Failure:
 
 async def _try(gateway: Gateway, entry: Entry, caller: Caller) -> Server | Failure:
     settings = gateway.settings
+    seconds = timer_timeout(settings.refresh_seconds) if is_shared(entry, settings) else TIMER_TIMEOUT_SECONDS
     try:
         credentials = await gateway.keyring.credentials(entry, None if is_shared(entry, settings) else caller)
-        listing = await list_server(gateway.upstreams, entry, credentials, Listing(), TIMER_TIMEOUT_SECONDS)
+        listing = await list_server(gateway.upstreams, entry, credentials, Listing(), seconds)
     except StoreError as error:
         return Failure(str(error), "Mend the store, which holds this server's variables.")
     except Fault as fault:
@@ -100,7 +102,9 @@ async def diagnose(gateway: Gateway, caller: Caller) -> list[Check]:
     checks += [Check(f"entry {each.name}", False, each.reason, "Correct the entry.") for each in registry.rejected]
     checks += [Check("entry", False, warning, "Add `roles` to the entry.") for warning in registry.warnings]
     enabled = [entry for entry in registry.entries.values() if entry.enabled]
-    return [*checks, *await asyncio.gather(*(_server(gateway, entry, caller) for entry in enabled))]
+    async with asyncio.TaskGroup() as group:
+        servers = [group.create_task(_server(gateway, entry, caller)) async for entry in paced(enabled, "doctor")]
+    return [*checks, *(each.result() for each in servers)]
 
 
 async def _store(gateway: Gateway) -> list[Check]:
@@ -134,6 +138,9 @@ async def _server(gateway: Gateway, entry: Entry, caller: Caller) -> Check:
         if server.cause == Cause.MISSING_VARIABLE and entry.workspaces and caller.workspace not in entry.workspaces:
             return Check(name, True, f"not tried from outside its workspaces: {server.error}")
         return Check(name, False, server.error, server.fix)
+    served = (await gateway.snapshots.current()).servers.get(entry.id)
+    if served and served.listing.cause == Cause.OVERSIZED and served.listing.error:
+        return Check(name, False, served.listing.error, "Have it list fewer or smaller tools, or disable a server.")
     found, fix = [f"{len(server.tools)} tools"], None
     if faults := _faults(server):
         found, fix = faults, "Correct the tool on its server, or the rule in the entry's Tools."

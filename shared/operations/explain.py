@@ -5,6 +5,7 @@ from ..auth import Caller
 from ..auth.caller import role_set
 from ..catalog import Tool, denial
 from ..catalog.access import server_denial
+from ..catalog.pacing import paced
 from ..gateway import Gateway
 from ..registry.entries import value_of
 from ..registry.entry import slug
@@ -16,7 +17,7 @@ async def explain(gateway: Gateway, asked: ExplainRequest, request_id: str) -> E
     index = await gateway.snapshots.current()
     found = index.servers | {server.entry.id: server for server in (await gateway.catalog.view(user)).servers}
     servers, tools = [], []
-    for entry in index.registry.entries.values():
+    async for entry in paced(index.registry.entries.values(), "explain"):
         server = found.get(entry.id)
         reason = server_denial(user, entry)
         if not reason and server and server.status == "unavailable":

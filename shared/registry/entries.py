@@ -56,12 +56,19 @@ def parse_entry(document: Any) -> Entry:
 
 def check_entries(documents: list[Any], environment: str) -> Registry:
     registry = Registry()
+    for _ in check_each(registry, documents, environment):
+        pass
+    return registry
+
+
+def check_each(registry: Registry, documents: list[Any], environment: str) -> Iterator[None]:
+    """Fill `registry`, with a pause after each entry."""
     for name, document in _named(documents, environment):
         try:
             _add(registry, parse_entry(document))
         except ValueError as error:
             registry.rejected.append(Rejected(name, one_line(str(error)), _audience(document)))
-    return registry
+        yield
 
 
 def by_id(documents: list[Any], environment: str) -> dict[str, dict[str, Any]]:

@@ -1,6 +1,8 @@
 """Tools as a model is shown them, and the model's arguments as the tool takes them."""
 
 import re
+from collections.abc import Iterator
+from itertools import chain, repeat
 
 from .. import jsontext
 from ..api.discovery import Omitted, ToolsQuery
@@ -16,8 +18,8 @@ _ODD_CHARACTER = re.compile(r"[^A-Za-z0-9_.-]")
 _MAX_NAMED = 50
 
 
-def encode_tools(tools: list[Tool], query: ToolsQuery) -> tuple[list[bytes], list[Omitted]]:
-    """Each definition as JSON, and the tools for which there was no room."""
+def encode_tools(tools: list[Tool], query: ToolsQuery) -> tuple[Iterator[bytes], list[Omitted]]:
+    """Each definition as JSON, made when it is asked for; and the tools for which there was no room."""
     provider = None if query.format == "mcp" else PROVIDERS[query.format]
     builtins = list(BUILTINS.values()) if provider and query.builtins else []
     room, reason = query.limit or len(tools), "past the limit that was asked for"
@@ -25,15 +27,12 @@ def encode_tools(tools: list[Tool], query: ToolsQuery) -> tuple[list[bytes], lis
         room, reason = provider.max_tools - len(builtins), f"past the provider's limit of {provider.max_tools} tools"
     omitted = [Omitted(tool.name, reason) for tool in tools[room:]]
     if provider is None:
-        return [tool.derived(_as_mcp) for tool in tools[:room]], omitted
-    flags = _strictness(tools[:room], provider) if query.strict else [None] * len(tools[:room])
-    encoded = [tool.derived(_as_function, provider, strict) for tool, strict in zip(tools, flags, strict=False)]
+        return (tool.derived(_as_mcp) for tool in tools[:room]), omitted
+    flags = _strictness(tools[:room], provider) if query.strict else repeat(None)
+    encoded = (tool.derived(_as_function, provider, strict) for tool, strict in zip(tools[:room], flags, strict=False))
     unenforced = False if query.strict else None
-    for each in builtins:
-        encoded.append(
-            jsontext.dumps(provider.define(each["name"], each["description"], each["inputSchema"], unenforced))
-        )
-    return encoded, omitted
+    own = (provider.define(each["name"], each["description"], each["inputSchema"], unenforced) for each in builtins)
+    return chain(encoded, map(jsontext.dumps, own)), omitted
 
 
 def own_arguments(provider: Provider, tool: Tool, arguments: Object, strict: bool | None) -> tuple[Object, list[str]]:
@@ -64,17 +63,15 @@ def _as_function(tool: Tool, provider: Provider, strict: bool | None) -> bytes:
     return jsontext.dumps(provider.define(tool.name, tool.description, schema, strict))
 
 
-def _strictness(tools: list[Tool], provider: Provider) -> list[bool | None]:
+def _strictness(tools: list[Tool], provider: Provider) -> Iterator[bool | None]:
     """Where a request has a budget, the earlier tools get it."""
-    flags: list[bool | None] = []
     left: tuple[int, ...] | None = provider.strict_budget
     for tool in tools:
         strict = tool.derived(_strict, provider)
         if strict and left:
             after = (left[0] - 1, left[1] - strict.optional, left[2] - strict.unions)
             strict, left = (strict, after) if min(after) >= 0 else (None, left)
-        flags.append(strict is not None)
-    return flags
+        yield strict is not None
 
 
 def _repaired(tool: Tool) -> Object:

@@ -8,12 +8,15 @@ from typing import Any
 
 import jsonschema_rs
 
+from .. import jsontext
+from ..api.limits import MAX_TOOL_BYTES
 from ..catalog.nullable import pointed_to
 from ..jsontext import Object
 
 COMBINERS = ("anyOf", "oneOf", "allOf")
 
 _MAX_NODES = 2000  # References can describe a schema that is exponentially large.
+_MAX_BYTES = 2 * MAX_TOOL_BYTES  # And each copy of a node takes its text with it.
 _MAX_DEPTH = 24
 _ONE = ("items", "additionalProperties", "propertyNames", "contains")
 _MAPS = ("properties", "patternProperties")
@@ -39,12 +42,17 @@ class _Inliner:
     def __init__(self, root: Object) -> None:
         self._root = root
         self._room = _MAX_NODES
+        self._bytes = _MAX_BYTES
 
     def copy(self, node: Any, entered: tuple[str, ...], depth: int) -> Object:
         if not isinstance(node, dict):
             return {}
         self._room -= 1
-        schema = {key: value for key, value in node.items() if _is_kept(key, value)}
+        if self._bytes < 0:
+            return _completed({"type": node["type"]} if _is_kept("type", node.get("type")) else {})
+        schema = {key: value for key, value in node.items() if key in _KEPT and _is_kept(key, value)}
+        names = [list(node[key]) for key in _MAPS if isinstance(node.get(key), dict)]
+        self._bytes -= len(node) + len(jsontext.dumps([schema, names]))
         if self._room < 0 or depth > _MAX_DEPTH:
             return _completed({key: schema[key] for key in ("type", "description") if key in schema})
 
@@ -102,7 +110,9 @@ def _both(first: Object, second: Object) -> Object:
     merged = first | second
     if "properties" in first and "properties" in second:
         ours, theirs = first["properties"], second["properties"]
-        merged["properties"] = {name: _both(ours.get(name, {}), theirs.get(name, {})) for name in ours | theirs}
+        merged["properties"] = (
+            ours | theirs | {name: _both(ours[name], theirs[name]) for name in theirs if name in ours}
+        )
     if "items" in first and "items" in second:
         merged["items"] = _both(first["items"], second["items"])
     if "required" in first and "required" in second:
@@ -116,13 +126,17 @@ def _flattened(root: Object) -> Object:
         branches = [_flattened(each) for each in root.get(key, ()) if "object" in types_of(each) or "type" not in each]
         if not branches:
             continue
-        properties = {}
-        for name in dict.fromkeys(name for branch in branches for name in branch.get("properties", ())):
-            shapes = [branch["properties"][name] for branch in branches if name in branch.get("properties", ())]
-            distinct = [shape for index, shape in enumerate(shapes) if shape not in shapes[:index]]
-            properties[name] = distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
+        shapes: dict[str, dict[str, Object]] = {}
+        for branch in branches:
+            for name, shape in branch.get("properties", {}).items():
+                shapes.setdefault(name, {}).setdefault(jsontext.digest(shape), shape)
+        properties = {
+            name: {"anyOf": list(each.values())} if len(each) > 1 else next(iter(each.values()))
+            for name, each in shapes.items()
+        }
         needs = [branch.get("required", []) for branch in branches]
-        always = [name for name in needs[0] if all(name in each for each in needs)]
+        common = set(needs[0]).intersection(*needs)
+        always = [name for name in needs[0] if name in common]
         root = _both({"properties": properties, **({"required": always} if always else {})}, root)
         if any(each != needs[0] for each in needs):
             choices = "; or ".join(", ".join(each) or "nothing more" for each in needs)

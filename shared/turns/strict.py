@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from ..errors import Problem
 from ..jsontext import Object
 from .repair import types_of
 
@@ -13,6 +14,7 @@ MAX_DEPTH = 5
 MAX_ENUM_VALUES = 250
 MAX_CHARACTERS = 15_000
 
+_MAX_FILLER_STEPS = 5_000_000
 _STRUCTURE = ("type", "properties", "required", "additionalProperties", "items", "anyOf", "oneOf", "enum", "const")
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 
@@ -89,6 +91,8 @@ def _object(schema: Object, strict: Strict, depth: int) -> Object:
     is_free_form = others not in (None, False) or (not declared and others is None and depth > 0)
     if is_free_form or not set(required) <= declared.keys():
         raise _Impossible
+    if strict.properties + len(declared) > MAX_PROPERTIES:
+        raise _Impossible
     properties = {}
     for name, child in declared.items():
         properties[name] = _convert(child, strict, depth + 1)
@@ -134,23 +138,33 @@ def takes_null(schema: Object) -> bool:
     )
 
 
-def without_filler(value: Any, schemas: list[Object], dropped: list[str], path: str = "") -> Any:
+def without_filler(value: Any, schemas: list[Object], dropped: list[str]) -> Any:
     """Drop each null that stands where the repaired schema has a property that takes none, and note it in `dropped`."""
-    shapes = [shape for schema in schemas for shape in _alternatives(schema)]
-    if isinstance(value, list):
-        items = [shape["items"] for shape in shapes if "items" in shape]
-        return [without_filler(item, items, dropped, f"{path}[{index}]") for index, item in enumerate(value)]
-    if not isinstance(value, dict):
-        return value
-    kept = {}
-    for name, item in value.items():
-        declared = [shape["properties"][name] for shape in shapes if name in shape.get("properties", ())]
-        inner = f"{path}.{name}" if path else name
-        if item is not None or not declared or any(map(takes_null, declared)):
-            kept[name] = without_filler(item, declared, dropped, inner)
-        else:
-            dropped.append(inner)
-    return kept
+    steps = 0
+
+    def strip(value: Any, schemas: list[Object], path: str) -> Any:
+        nonlocal steps
+        if not schemas or not isinstance(value, list | dict):
+            return value
+        shapes = [shape for schema in schemas for shape in _alternatives(schema)]
+        if (steps := steps + len(shapes) * (1 + len(value))) > _MAX_FILLER_STEPS:
+            raise Problem("invalid_arguments", "arguments cannot be checked: send fewer or simpler ones", path="")
+        if isinstance(value, list):
+            items = [shape["items"] for shape in shapes if "items" in shape]
+            return [strip(item, items, f"{path}[{index}]") for index, item in enumerate(value)]
+        kept = {}
+        for name, item in value.items():
+            declared = [shape["properties"][name] for shape in shapes if name in shape.get("properties", ())]
+            inner = (f"{path}.{name}" if path else name)[:400]
+            if item is None:
+                steps += sum(len(_alternatives(each)) + len(each.get("enum", ())) // 50 for each in declared)
+            if item is not None or not declared or any(map(takes_null, declared)):
+                kept[name] = strip(item, declared, inner)
+            else:
+                dropped.append(inner)
+        return kept
+
+    return strip(value, schemas, "")
 
 
 def _alternatives(schema: Object) -> list[Object]:

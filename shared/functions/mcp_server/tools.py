@@ -20,6 +20,7 @@ from ...calls.builtins import BUILTINS, CALL_TOOL
 from ...calls.lanes import MIN_INLINE_WAIT_SECONDS
 from ...calls.wording import READ_RESULT, explain_failure, problem_as_error
 from ...catalog import Tool
+from ...catalog.pacing import paced
 from ...errors import Problem
 from ...jsontext import Object
 from ...store import Stored
@@ -45,7 +46,7 @@ async def list_page(
     if start is None:
         raise Problem("invalid_request", "The cursor is not valid, or the tools have changed. List them again.")
     modern, end = context.protocol_version in MODERN_PROTOCOL_VERSIONS, start + PAGE_SIZE
-    page = [tool.derived(_definition, modern) for tool in tools[start:end]]
+    page = [tool.derived(_definition, modern) async for tool in paced(tools[start:end], "definitions")]
     return (
         {"tools": page, "nextCursor": tools[end].name}
         if end < len(tools)

@@ -4,6 +4,7 @@ import hashlib
 
 from ... import jsontext
 from ...api.discovery import Me, ServerList, ToolList, ToolsQuery
+from ...catalog.pacing import paced
 from ...catalog.search import DEFAULT_RESULTS
 from ...turns.definitions import encode_tools
 from ..http import Reply, Request, route
@@ -17,7 +18,7 @@ async def list_tools(request: Request, query: ToolsQuery) -> Reply:
     tools = await gateway.search.rank(view, query.q, query.limit or DEFAULT_RESULTS) if query.q else view.tools()
     definitions, left_out = encode_tools(tools, query)
     body = b'{"tools":[%b],"unavailable":%b,"omitted":%b}' % (
-        b",".join(definitions),
+        b",".join([each async for each in paced(definitions, "definitions")]),
         jsontext.dumps(view.unavailable()),
         jsontext.dumps(view.omitted() + left_out),
     )
