@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from .api.limits import MEMORY_BUDGET_BYTES, SMALL_VALUE_BYTES
 from .fairness import FairSemaphore
-from .jsontext import Pace
+from .pacing import Pace
 
 _SHARE_BYTES = MEMORY_BUDGET_BYTES // 3
 _WEIGHED_BYTES = 2**17

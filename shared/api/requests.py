@@ -11,31 +11,14 @@ from .limits import MAX_REQUEST_BYTES, MAX_REQUEST_DEPTH
 _MAX_EXPLAINED_ERRORS = 1000
 
 
-def read_json(text: bytes | str, what: str) -> Any:
+async def read_json(text: bytes | str, what: str) -> Any:
     """A caller's JSON, or a problem that names what is wrong with it."""
-    _check_size(text, what)
-    try:
-        return jsontext.loads(text, max_depth=MAX_REQUEST_DEPTH)
-    except ValueError as error:
-        raise _not_json(what, error) from None
-
-
-async def aread_json(text: bytes | str, what: str) -> Any:
-    """`read_json`, without holding the event loop."""
-    _check_size(text, what)
+    if len(text) > MAX_REQUEST_BYTES:
+        raise Problem("too_large", f"{what} is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB.")
     try:
         return await jsontext.aloads(text, max_depth=MAX_REQUEST_DEPTH)
     except ValueError as error:
-        raise _not_json(what, error) from None
-
-
-def _check_size(text: bytes | str, what: str) -> None:
-    if len(text) > MAX_REQUEST_BYTES:
-        raise Problem("too_large", f"{what} is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB.")
-
-
-def _not_json(what: str, error: ValueError) -> Problem:
-    return Problem("invalid_request", f"{what} is not valid JSON: {error}.")
+        raise Problem("invalid_request", f"{what} is not valid JSON: {error}.") from None
 
 
 def validated[M: BaseModel](model: type[M], value: Any) -> M:

@@ -10,7 +10,6 @@ from ..api.limits import DEFAULT_RESULT_CHARS
 from ..api.statuses import AWAITING_APPROVAL, RUNNING
 from ..auth import Caller
 from ..catalog import Catalog, Tool
-from ..catalog.schemas import check_arguments
 from ..errors import Problem
 from ..jsontext import Object
 from ..settings import Settings
@@ -118,8 +117,7 @@ class Admission:
         now = self._ledger.clock()
         self._rate.spend(caller.owner, now)
         tool = await self._catalog.find(caller, request.tool, request.server)
-        arguments = origin.adapt(tool, request.arguments or {}) if origin.adapt else request.arguments or {}
-        check_arguments(tool.validator, arguments)
+        arguments = await tool.checked(request.arguments or {}, origin.adapt)
         if request.headers and (reason := refused_header(tool.entry, request.headers)):
             raise Problem("invalid_request", f"headers: {reason}.")
         inline = not request.durable and self._lanes.is_inline(tool, wait)

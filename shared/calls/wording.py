@@ -1,7 +1,5 @@
 """What a model is told of a call: its result as text and images, or what went wrong and what to do about it."""
 
-import asyncio
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +9,7 @@ from ..api.calls import Call, CallError
 from ..catalog.names import BUILTIN_PREFIX
 from ..errors import Problem
 from ..jsontext import Object
+from ..pacing import paced
 from ..store import StoreError
 
 READ_RESULT = f"{BUILTIN_PREFIX}read_result"
@@ -109,7 +108,7 @@ async def _contents(result: Object) -> tuple[str, tuple[tuple[str, str], ...]]:
     texts: list[str] = []
     images: list[tuple[str, str]] = []
     blocks = result.get("content")
-    async for block in _paced(blocks if isinstance(blocks, list) else []):
+    async for block in paced(blocks if isinstance(blocks, list) else [], "wording"):
         match block:
             case {"type": "text", "text": str(text)} | {"type": "resource", "resource": {"text": str(text)}}:
                 texts.append(text)
@@ -134,16 +133,8 @@ async def _contents(result: Object) -> tuple[str, tuple[tuple[str, str], ...]]:
 async def _is_repeated_in(texts: list[str], structured: Any) -> bool:
     """Servers are asked to repeat it as text. The Python SDK wraps what is not an object in `result`."""
     values = []
-    async for text in _paced(texts):
+    async for text in paced(texts, "wording"):
         values.append(text)
         with suppress(ValueError):
             values[-1] = await jsontext.aloads(text)
     return any(structured in (each, {"result": each}) for each in (*values, *texts, values, texts) if texts)
-
-
-async def _paced[T](items: list[T]) -> AsyncIterator[T]:
-    """A server decides how many there are, so other work gets a turn among them."""
-    for number, item in enumerate(items, 1):
-        yield item
-        if not number % 500:
-            await asyncio.sleep(0)

@@ -8,11 +8,11 @@ from typing import Any
 from .. import jsontext, memory
 from ..api.discovery import Omitted
 from ..jsontext import Object
+from ..pacing import paced
 from ..registry import Entry
 from ..telemetry import log_unexpected
 from ..text import one_line
 from ..upstream import Cause, Credentials, Fault, Upstreams
-from .pacing import paced
 from .schemas import definition_fault
 
 KEEP_STALE_SECONDS = 600

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, MutableMapping
 
 from .. import jsontext
 from ..api.limits import MAX_RETIRED_NAMES
+from ..pacing import paced
 from ..registry import Entry
 from ..registry.entry import RESERVED_PREFIX
 from .listing import Listing
-from .pacing import paced
 
 type Owners = MutableMapping[str, tuple[str, str]]
 """Each public name, and the server and tool that it has been given to."""

@@ -7,10 +7,10 @@ from .. import jsontext
 from ..api.admin import HeldTool
 from ..errors import Problem
 from ..jsontext import Object
+from ..pacing import paced
 from ..registry import Entry
 from ..store import Documents, Store, StoreError
 from .listing import Listing
-from .pacing import paced
 
 PINS = "pins/"
 

@@ -6,10 +6,10 @@ from itertools import islice, takewhile
 from rapidfuzz import fuzz, process
 
 from ..errors import Problem
+from ..pacing import paced
 from ..text import one_line
 from .access import denial
 from .names import has_prefix, prefix_of
-from .pacing import paced
 from .tools import Server, Tool
 from .view import View
 

@@ -10,10 +10,10 @@ from importlib.util import find_spec
 import Stemmer
 
 from ..errors import SettingsError
+from ..pacing import paced
 from ..settings import Settings
 from .access import denial
 from .effects import words
-from .pacing import paced
 from .tools import Server, Tool
 from .view import View
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from ..api.admin import Condition
+from ..pacing import paced
 from ..registry import Entry, Registry
 from ..registry.entries import check_each
 from ..settings import Settings
 from ..store import Sealer
 from . import names
 from .listing import NOT_LISTED, Listing
-from .pacing import paced
 from .tools import Server, Tool, build_server, unmatched_rules
 
 _PLACE = "snapshot"

@@ -9,13 +9,13 @@ from typing import Any, Literal
 
 from ..api.discovery import Effect
 from ..jsontext import Object
+from ..pacing import pause
 from ..registry import Entry, ToolRule
 from ..settings import Settings
 from ..upstream.protocol import mirrors_arguments
 from .effects import EffectSource, effect_of
 from .listing import Listing
 from .nullable import with_standard_nulls
-from .pacing import pause
 from .schemas import Validator, check_bounded, compile_schema, size_of
 
 _NO_RULE = ToolRule.model_construct()

@@ -9,7 +9,7 @@ import azure.functions as func
 from opentelemetry.trace import SpanKind
 
 from .. import jsontext, memory
-from ..api.requests import Body, Query, aread_json, validated
+from ..api.requests import Body, Query, read_json, validated
 from ..auth import Caller
 from ..auth.caller import request_id_of, traceparent_of
 from ..errors import Problem
@@ -165,7 +165,7 @@ async def read_body(request: Request) -> Any:
         raise Problem(
             "invalid_request", "The body is empty. Send JSON with a Content-Length: a chunked body can be lost."
         )
-    return await aread_json(body, "The body")
+    return await read_json(body, "The body")
 
 
 async def _inputs(route: Route, request: Request) -> dict[str, Any]:

@@ -5,14 +5,12 @@ slices, between which the event loop runs. A thread would not help, since the C 
 """
 
 from .digests import adigest, avalue_digest, digest, value_digest
-from .pacing import Pace
 from .reading import aloads
 from .whole import Object, as_object, dumps, loads
 from .writing import adumps, is_small
 
 __all__ = [
     "Object",
-    "Pace",
     "adigest",
     "adumps",
     "aloads",

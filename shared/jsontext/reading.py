@@ -9,7 +9,7 @@ import re
 from functools import cache
 from typing import Any
 
-from .pacing import SLICE, Pace
+from ..pacing import SLICE, Pace
 from .whole import DECODER, loads, text_of, too_deep
 
 _SMALL_CHARS = 4 * SLICE

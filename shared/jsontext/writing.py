@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import batched, islice
 from typing import Any
 
-from .pacing import SLICE, Pace
+from ..pacing import SLICE, Pace
 from .whole import ENCODER, dumps, plain
 
 _SMALL = 4 * SLICE

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from ..api.limits import MAX_REQUEST_BYTES
 from ..errors import Problem
-from ..jsontext import Pace
+from ..pacing import Pace
 from .functions import LOOPBACK, Function
 
 type Fallback = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]

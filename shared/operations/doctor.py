@@ -10,12 +10,12 @@ from ..auth import Caller
 from ..auth.entra import EntraTokens
 from ..catalog import Server, names
 from ..catalog.listing import Listing, list_server
-from ..catalog.pacing import paced
 from ..catalog.refresh import TIMER_TIMEOUT_SECONDS, timer_timeout
 from ..catalog.snapshot import is_shared
 from ..catalog.tools import build_server, unmatched_rules
 from ..errors import Problem
 from ..gateway import Gateway
+from ..pacing import paced
 from ..registry import Entry, RegistryError, check_entries
 from ..store import StoreError
 from ..upstream import Cause, Fault

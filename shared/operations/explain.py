@@ -5,8 +5,8 @@ from ..auth import Caller
 from ..auth.caller import role_set
 from ..catalog import Tool, denial
 from ..catalog.access import server_denial
-from ..catalog.pacing import paced
 from ..gateway import Gateway
+from ..pacing import paced
 from ..registry.entries import value_of
 from ..registry.entry import slug
 

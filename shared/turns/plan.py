@@ -6,7 +6,7 @@ from dataclasses import replace
 from .. import jsontext
 from ..api.calls import Call, CallRequest, TurnRequest
 from ..api.limits import DEFAULT_RESULT_CHARS, MAX_CALLS_PER_TURN
-from ..api.requests import aread_json
+from ..api.requests import read_json
 from ..auth import Caller
 from ..calls import Calls, Origin, Prepared
 from ..calls.builtins import CALL_TOOL
@@ -89,7 +89,7 @@ async def _arguments(written: Written) -> Object | None:
     arguments = written.arguments
     if isinstance(arguments, str):
         arguments = (
-            await aread_json(arguments, "The text of the arguments, which may have been cut off,")
+            await read_json(arguments, "The text of the arguments, which may have been cut off,")
             if arguments.strip()
             else None
         )

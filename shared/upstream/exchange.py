@@ -12,7 +12,8 @@ import aiohttp
 from .. import jsontext, memory
 from ..api.calls import Progress
 from ..api.limits import MAX_RESULT_BYTES, MAX_STREAM_BYTES, SMALL_VALUE_BYTES
-from ..jsontext import Object, Pace
+from ..jsontext import Object
+from ..pacing import Pace
 from . import answers, protocol
 from .credentials import Credentials
 from .outcomes import INTERRUPTED, Cause, Failed, Fault, in_doubt

@@ -36,7 +36,7 @@ async def watch(monkeypatch):
 
     def start(module, name):
         calls, function = Counter(), getattr(module, name)
-        monkeypatch.setattr("shared.catalog.pacing.SLICE_SECONDS", 0)
+        monkeypatch.setattr("shared.pacing.SLICE_SECONDS", 0)
         monkeypatch.setattr(module, name, lambda *given, **more: calls.update([turn]) or function(*given, **more))
         return calls
 

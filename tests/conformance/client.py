@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from shared.calls import admission
+from shared.catalog import tools as catalog_tools
 
 from ..support.harness import Running
 
@@ -21,8 +21,12 @@ def calls_for(tools):
     return [(name, {"a": 2, "b": 3} if name == "add_numbers" else {}) for name in tools]
 
 
+async def take_any_arguments(*_):
+    """The suite asks for calls that break its own schemas."""
+
+
 async def main(url):
-    admission.check_arguments = lambda *_: None  # The suite asks for calls that break its own schemas.
+    catalog_tools.check_bounded = take_any_arguments
     entry = {"Name": "Mock", "Url": url, "roles": "*", "Prefix": "", "Tools": {"*": {"Effect": "read"}}}
     with tempfile.TemporaryDirectory() as folder:
         gateway = await Running(Path(folder), {"MCP_SERVERS": json.dumps([entry])}, roles=["http"]).start()

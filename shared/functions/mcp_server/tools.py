@@ -20,9 +20,9 @@ from ...calls.builtins import BUILTINS, CALL_TOOL
 from ...calls.lanes import MIN_INLINE_WAIT_SECONDS
 from ...calls.wording import READ_RESULT, explain_failure, problem_as_error
 from ...catalog import Tool
-from ...catalog.pacing import paced
 from ...errors import Problem
 from ...jsontext import Object
+from ...pacing import paced
 from ...store import Stored
 from ..http import Request
 from . import tasks

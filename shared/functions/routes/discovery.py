@@ -4,8 +4,8 @@ import hashlib
 
 from ... import jsontext
 from ...api.discovery import Me, ServerList, ToolList, ToolsQuery
-from ...catalog.pacing import paced
 from ...catalog.search import DEFAULT_RESULTS
+from ...pacing import paced
 from ...turns.definitions import encode_tools
 from ..http import Reply, Request, route
 

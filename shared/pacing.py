@@ -1,0 +1,53 @@
+"""Long work on the event loop, in slices. Tasks that do one kind of work share a slice, however many they are."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
+from weakref import WeakKeyDictionary
+
+SLICE_SECONDS = 0.003
+SLICE = 2**14
+"""For `Pace`: about a millisecond's work. The unit is what one character of dense JSON takes to parse."""
+
+
+class _Kind:
+    def __init__(self) -> None:
+        self.until = 0.0
+        self.queue = asyncio.Lock()
+
+
+_kinds: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, _Kind]] = WeakKeyDictionary()
+
+
+class Pace:
+    """For a job that counts its work in place of timing it, such as reading a text."""
+
+    _work = 0
+
+    async def spend(self, work: int) -> None:
+        self._work += work
+        if self._work >= SLICE:
+            self._work = 0
+            await pause("counted")
+
+
+async def paced[T](items: Iterable[T], kind: str) -> AsyncIterator[T]:
+    """The items. Whenever the slice is spent, the loop has a turn first."""
+    state = _state_of(kind)
+    for item in items:
+        if time.perf_counter() >= state.until:
+            await pause(kind)
+        yield item
+
+
+async def pause(kind: str) -> None:
+    """Wait for a new slice. One task of a kind gets one in each turn of the loop."""
+    state = _state_of(kind)
+    async with state.queue:
+        await asyncio.sleep(0)
+        state.until = time.perf_counter() + SLICE_SECONDS
+
+
+def _state_of(kind: str) -> _Kind:
+    return _kinds.setdefault(asyncio.get_running_loop(), defaultdict(_Kind))[kind]
