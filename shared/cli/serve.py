@@ -93,6 +93,7 @@ async def _serve(settings: Settings, port: int, roles: list[str], durable_port: 
     _audit_to_terminal()
     app = GatewayApp(settings)
     settle_memory()
+    sys.setswitchinterval(0.0005)  # The durable backend and the folder store have threads, which a busy loop starves.
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
     def drain() -> None:

@@ -1,75 +1,96 @@
-"""A store in a folder, safe between processes. Each file is a line of JSON (ETag and labels), then the data."""
+"""A store in a folder, safe between processes. Each file is a line of JSON (ETag and labels), then the data.
+
+What may wait for the disk is done in a thread: writing and syncing, large reads, and listing. Comparing and renaming
+take microseconds, and are done on the event loop. A thread that held the lock meanwhile would wait for the GIL at each
+step, with every other write behind it.
+"""
 
 import asyncio
 import json
 import os
 import secrets
-import threading
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import suppress
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import batched
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from .interface import ANY, Conflict, Item, Listed, StoreError
 
 _PAGE_SIZE = 200
+_SMALL_BYTES = 2**16
+_LOCK_TIMEOUT_SECONDS = 3
 
 
 class FolderStore:
     def __init__(self, root: Path) -> None:
         self._root = root.absolute()
-        self._threads = threading.Lock()  # Threads queue here, since waiting for the file lock means polling.
-        self._processes = FileLock(self._root / ".lock", timeout=3)
+        self._lock = FileLock(self._root / ".lock", blocking=False)
 
     async def get(self, key: str, known: str | None = None) -> Item | None:
-        return await _in_thread(self._get, key, known)
+        with _translated(), suppress(FileNotFoundError), (self._root / key).open("rb") as file:
+            etag = _read_head(file)["etag"]
+            if etag == known:
+                return Item(etag, None)
+            is_small = os.fstat(file.fileno()).st_size <= _SMALL_BYTES
+            return Item(etag, file.read() if is_small else await asyncio.to_thread(file.read))
+        return None
 
     async def put(self, key: str, data: bytes, expect: str | None, labels: Mapping[str, str] | None = None) -> str:
-        return await _in_thread(self._put, self._root / key, data, expect, labels or {})
+        path, etag = self._root / key, secrets.token_hex(8)
+        draft, head = path.with_name(f".{etag}"), json.dumps({"etag": etag, "labels": labels or {}}).encode()
+
+        def commit() -> None:
+            if expect != ANY and _head(path).get("etag") != expect:
+                raise Conflict
+            draft.replace(path)
+
+        with _translated():
+            try:
+                await asyncio.to_thread(_write, draft, head, data)
+                await self._locked(commit)
+            except BaseException:
+                draft.unlink(missing_ok=True)
+                raise
+        return etag
 
     async def delete(self, key: str, expect: str = ANY) -> None:
-        await _in_thread(self._delete, self._root / key, expect)
+        path = self._root / key
+
+        def commit() -> None:
+            if expect != ANY and _head(path).get("etag", expect) != expect:
+                raise Conflict
+            path.unlink(missing_ok=True)
+
+        with _translated():
+            await self._locked(commit)
+        await asyncio.sleep(0)  # Retention deletes many in a row.
 
     async def scan(self, folder: str) -> AsyncIterator[Listed]:
-        paths = await _in_thread(lambda: sorted(map(str, (self._root / folder).rglob("[!.]*"))))
+        with _translated():
+            paths = await asyncio.to_thread(lambda: sorted(map(str, (self._root / folder).rglob("[!.]*"))))
         for page in batched(paths, _PAGE_SIZE, strict=False):
-            for listed in await _in_thread(self._list, page):
+            with _translated():
+                found = await asyncio.to_thread(self._list, page)
+            for listed in found:
                 yield listed
 
     async def close(self) -> None:
         """No file stays open between operations."""
 
-    def _get(self, key: str, known: str | None) -> Item | None:
-        with suppress(FileNotFoundError), (self._root / key).open("rb") as file:
-            etag = _read_head(file)["etag"]
-            return Item(etag, None if etag == known else file.read())
-        return None
-
-    def _put(self, path: Path, data: bytes, expect: str | None, labels: Mapping[str, str]) -> str:
-        etag = secrets.token_hex(8)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{etag}")
-        try:
-            with draft.open("wb") as file:
-                file.writelines([json.dumps({"etag": etag, "labels": labels}).encode(), b"\n", data])
-                file.flush()
-                os.fsync(file.fileno())
-            with self._threads, self._processes.acquire(poll_interval=0.002):
-                if expect != ANY and _head(path).get("etag") != expect:
-                    raise Conflict
-                draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-        return etag
-
-    def _delete(self, path: Path, expect: str) -> None:
-        with self._threads, self._processes.acquire(poll_interval=0.002):
-            if expect != ANY and _head(path).get("etag", expect) != expect:
-                raise Conflict
-            path.unlink(missing_ok=True)
+    async def _locked(self, commit: Callable[[], None]) -> None:
+        give_up = time.monotonic() + _LOCK_TIMEOUT_SECONDS
+        while True:
+            try:
+                with self._lock:
+                    return commit()
+            except Timeout:
+                if time.monotonic() > give_up:
+                    raise
+                await asyncio.sleep(0.002)
 
     def _list(self, paths: tuple[str, ...]) -> list[Listed]:
         found = []
@@ -78,6 +99,14 @@ class FolderStore:
                 head, status, key = _read_head(file), os.fstat(file.fileno()), path.relative_to(self._root).as_posix()
                 found.append(Listed(key, head["etag"], status.st_mtime, head["labels"], status.st_size - file.tell()))
         return found
+
+
+def _write(draft: Path, head: bytes, data: bytes) -> None:
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    with draft.open("wb") as file:
+        file.writelines([head, b"\n", data])
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _head(path: Path) -> dict[str, Any]:
@@ -96,8 +125,9 @@ def _read_head(file: BinaryIO) -> dict[str, Any]:
     return {"etag": "damaged", "labels": {}}
 
 
-async def _in_thread[T](operation: Callable[..., T], *arguments: Any) -> T:
+@contextmanager
+def _translated() -> Iterator[None]:
     try:
-        return await asyncio.to_thread(operation, *arguments)
+        yield
     except (OSError, ValueError) as error:
         raise StoreError(f"the state folder failed: {error}") from error
