@@ -1,5 +1,8 @@
 """What lists, sweeps and a small durable call ask of a full store, on Azurite.
 
+Azurite scans all its blobs on each request, so filling it through its API takes quadratic time. A few real calls are
+cloned in its metadata file instead. A clone shares its original's bytes: none should be read, and any read is counted.
+
 BENCHMARK_STORE_SCALE, such as 0.02, multiplies the numbers of held and kept calls.
 """
 
@@ -8,20 +11,17 @@ import inspect
 import itertools
 import json
 import os
+import sys
 import tempfile
 import time
 import uuid
 from collections import Counter
-from contextlib import AsyncExitStack
-from datetime import UTC, datetime, timedelta
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-
-from azure.storage.blob import generate_container_sas
 
 from shared.local.host import ROLES
 from shared.settings import load_settings
 from shared.store import open_store
-from shared.store.blob import CONTAINER
 from tests.support.harness import Running, user
 from tests.support.processes import Azurite
 
@@ -30,7 +30,8 @@ from .load import UNLIMITED, client, judge, mcp_call, module_process, rest_call,
 from .watched import Ticker
 
 HELD, KEPT = 5000, 50_000
-CALLS = "calls/"
+FOR_APPROVER = 3
+CALLS, APPROVALS = "calls/", "open/approvals/"
 WRITE, FOR_FINANCE, FOR_MANAGER = map(fleet.tool_name, range(3))
 RULES = {
     WRITE: {"Effect": "write"},
@@ -38,6 +39,8 @@ RULES = {
     FOR_MANAGER: {"Effect": "write", "Approval": "Manager"},
 }
 _SETTLE_SECONDS = 1
+_COLLECTION_SECONDS = 10
+"""Azurite collects garbage as it starts, and is slow to answer meanwhile."""
 
 
 class CountingStore:
@@ -70,64 +73,65 @@ class CountingStore:
             yield item
 
 
-async def each_of(count, work, label):
-    numbers, started = iter(range(count)), time.monotonic()
+@asynccontextmanager
+async def gateway(folder, connection, servers):
+    env = UNLIMITED | {
+        "AzureWebJobsStorage": connection,
+        "GATEWAY_APPROVAL_MINUTES": "1440",
+        "MCP_REFRESH_SECONDS": "86400",
+    }
+    store = CountingStore(open_store(load_settings(env | {"GATEWAY_LOCAL": "true", "GATEWAY_AUTH": "none"})))
+    running = Running(folder, env, roles=set(ROLES) - {"timer"}, store=store)  # A timer's sweep would be counted.
+    try:
+        await running.start()
+        await running.register(fleet.entries(servers.url, 1)[0] | {"Tools": RULES})
+        yield running, store
+    finally:
+        await running.stop()
 
-    async def worker():
-        for n in numbers:
-            await work(n)
 
-    await asyncio.gather(*(worker() for _ in range(16)))
-    print(f"{count:,} {label} in {time.monotonic() - started:.0f} s", flush=True)
+def clone_blobs(azurite, location, copies):
+    """Clone each blob that `copies` names, once for each id that it gives. Returns the last clone's name for each."""
+    azurite.popen.terminate()  # It saves its metadata as it closes.
+    azurite.popen.wait(60)
+    file = location / "__azurite_db_blob__.json"
+    database = json.loads(file.read_text())
+    (blobs,) = (each for each in database["collections"] if each["name"] == "$BLOBS_COLLECTION$")
+    originals, last = {blob["name"]: blob for blob in blobs["data"]}, []
+    for name, ids in copies.items():
+        names = [f"{name.rpartition('/')[0]}/{call_id}" for call_id in ids]
+        for clone in names:
+            blobs["maxId"] += 1
+            blobs["data"].append(originals[name] | {"name": clone, "$loki": blobs["maxId"]})
+        last += names[-1:]
+    # Azurite does not rebuild a stale index, and scans where there is none.
+    blobs |= {"idIndex": [blob["$loki"] for blob in blobs["data"]], "binaryIndices": {}}
+    file.write_text(json.dumps(database))
+    azurite.start().wait_until_ready()
+    return last
 
 
-async def copy_record(http, store, connection, count):
-    """By plain requests, since the SDK would take as much CPU as Azurite."""
-    (original,) = [item async for item in store.scan(CALLS)]
-    data = (await store.get(original.key)).data
-    account = dict(part.split("=", 1) for part in connection.split(";"))
-    signature = generate_container_sas(
-        account["AccountName"],
-        CONTAINER,
-        account["AccountKey"],
-        permission="cw",
-        expiry=datetime.now(UTC) + timedelta(days=1),
-    )
-    headers = {"x-ms-blob-type": "BlockBlob"} | {f"x-ms-meta-{name}": text for name, text in original.labels.items()}
-
-    async def copy(_):
-        url = f"{account['BlobEndpoint']}/{CONTAINER}/{CALLS}{uuid.uuid4().hex}?{signature}"
-        async with http.put(url, data=data, headers=headers) as response:
-            assert response.status == 201, await response.text()
-
-    await each_of(count, copy, "kept calls copied")
+def new_ids(count):
+    return [uuid.uuid4().hex for _ in range(count)]
 
 
 async def run():
     scale = float(os.environ.get("BENCHMARK_STORE_SCALE", 1))
+    held, kept = max(FOR_APPROVER + 1, round(HELD * scale)), max(1, round(KEPT * scale))
     async with AsyncExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder, location = (Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in range(2))
         servers = stack.enter_context(module_process("fleet", len(RULES)))
-        connection = stack.enter_context(Azurite(accounts=1)).new_account()
-        env = UNLIMITED | {
-            "AzureWebJobsStorage": connection,
-            "GATEWAY_APPROVAL_MINUTES": "1440",
-            "MCP_REFRESH_SECONDS": "86400",
-        }
-        store = CountingStore(open_store(load_settings(env | {"GATEWAY_LOCAL": "true", "GATEWAY_AUTH": "none"})))
-        running = Running(folder, env, roles=set(ROLES) - {"timer"}, store=store)  # A timer's sweep would be counted.
-        stack.push_async_callback(running.stop)
-        await running.start()
-        await running.register(fleet.entries(servers.url, 1)[0] | {"Tools": RULES})
+        azurite = stack.enter_context(Azurite(accounts=1, location=location))
+        connection = azurite.new_account()
         http, numbers = await stack.enter_async_context(client()), itertools.count()
 
         async def write(call):
             n = next(numbers)
             assert (await call(http, running.url, "seller@example.com", "s0", WRITE, n))["structuredContent"]["n"] == n
 
-        async def hold(n):
-            body = {"tool": f"s0__{FOR_MANAGER if n < 3 else FOR_FINANCE}", "arguments": {"n": n}}
-            headers = user(f"user{n % 500}@example.com")
+        async def hold(tool):
+            n = next(numbers)
+            body, headers = {"tool": f"s0__{tool}", "arguments": {"n": n}}, user(f"user{n}@example.com")
             async with http.post(f"{running.url}/api/v1/calls", json=body, headers=headers) as response:
                 assert response.status == 202, await response.text()
 
@@ -135,9 +139,24 @@ async def run():
             async with http.get(f"{running.url}/api/v1/approvals", headers=who, timeout=None) as response:
                 assert len(json.loads(await response.read())["calls"]) == expected
 
-        await write(rest_call)
-        await copy_record(http, store, connection, round(KEPT * scale))
-        await each_of(max(3, round(HELD * scale)), hold, "calls held")
+        started = time.monotonic()
+        async with gateway(folder, connection, servers) as (running, store):
+            await write(rest_call)
+            (ended,) = [item.key async for item in store.scan(CALLS)]
+            await hold(FOR_FINANCE)
+            (indexed,) = [item.key async for item in store.scan(APPROVALS)]
+            for _ in range(FOR_APPROVER):
+                await hold(FOR_MANAGER)
+            await asyncio.sleep(_SETTLE_SECONDS)
+        held_ids = new_ids(held - FOR_APPROVER - 1)
+        copies = {ended: new_ids(kept - 1), indexed: held_ids, CALLS + indexed.rpartition("/")[2]: held_ids}
+        clones = await asyncio.to_thread(clone_blobs, azurite, location, copies)
+        await asyncio.sleep(_COLLECTION_SECONDS * scale)
+
+        running, store = await stack.enter_async_context(gateway(folder, connection, servers))
+        for key in clones:
+            assert await store.get(key), f"Azurite did not load {key}"
+        print(f"{held:,} held and {kept:,} kept calls in {time.monotonic() - started:.0f} s", flush=True)
         await write(mcp_call)  # The first request to /mcp imports the SDK.
         await asyncio.sleep(_SETTLE_SECONDS)
 
@@ -146,7 +165,7 @@ async def run():
         manager = user("manager@example.com", "Manager")
         for name, work, most_records in (
             ("An unrelated user's approvals", lambda: approvals(user("other@example.com"), 0), 0),
-            ("An approver's list of 3", lambda: approvals(manager, 3), 3),
+            (f"An approver's list of {FOR_APPROVER}", lambda: approvals(manager, FOR_APPROVER), FOR_APPROVER),
             ("An idle sweep", lambda: running.gateway.sweep(after_outage=False), 0),
             ("A small durable call, by REST", lambda: write(rest_call), None),
             ("A small durable call, by /mcp", lambda: write(mcp_call), None),
@@ -166,3 +185,5 @@ async def run():
                 targets.append((f"{name}: records read", store.records_read, "at most", most_records))
     table(["", "Operations", "By kind", "Records read", "Items listed", "Time, ms", "Longest hold, ms"], rows)
     judge(targets)
+    if missed := [name for name, figure, _, most in targets if figure > most]:
+        sys.exit(f"Missed: {'; '.join(missed)}.")

@@ -102,10 +102,12 @@ class Azurite(Process):
 
     _KEY = "dGVzdHM="
 
-    def __init__(self, accounts=100):
+    def __init__(self, accounts=100, location=None):
+        """It keeps its data in memory, or in the folder `location`."""
         port = free_port()
         self._accounts = [f"account{number}" for number in range(accounts)]
-        options = ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+        persistence = ["--location", location] if location else ["--inMemoryPersistence"]
+        options = [*persistence, "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
         env = {"AZURITE_ACCOUNTS": ";".join(f"{account}:{self._KEY}" for account in self._accounts)}
         super().__init__(node("azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", port, *options), port, env)
 
