@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from weakref import WeakKeyDictionary
 
 SLICE_SECONDS = 0.003
@@ -18,6 +20,7 @@ class _Kind:
 
 
 _kinds: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, _Kind]] = WeakKeyDictionary()
+_timeout: ContextVar[tuple[object, asyncio.Timeout | None]] = ContextVar("timeout", default=(None, None))
 
 
 class Pace:
@@ -43,10 +46,32 @@ async def paced[T](items: Iterable[T], kind: str) -> AsyncIterator[T]:
 
 async def pause(kind: str) -> None:
     """Wait for a new slice. One task of a kind gets one in each turn of the loop."""
-    state = _state_of(kind)
+    state, (task, timeout) = _state_of(kind), _timeout.get()
+    left = None
+    if (
+        timeout
+        and task is asyncio.current_task()
+        and not timeout.expired()
+        and (deadline := timeout.when()) is not None
+    ):
+        left = deadline - asyncio.get_running_loop().time()
+        timeout.reschedule(None)
     async with state.queue:
         await asyncio.sleep(0)
         state.until = time.perf_counter() + SLICE_SECONDS
+    if timeout and left is not None:
+        timeout.reschedule(asyncio.get_running_loop().time() + left)
+
+
+@asynccontextmanager
+async def timeout_less_pauses(seconds: float) -> AsyncIterator[None]:
+    """A timeout that stands still while this task waits for a slice, since that wait is no fault of a server's."""
+    async with asyncio.timeout(seconds) as timeout:
+        token = _timeout.set((asyncio.current_task(), timeout))
+        try:
+            yield
+        finally:
+            _timeout.reset(token)
 
 
 def _state_of(kind: str) -> _Kind:

@@ -1,7 +1,8 @@
 """Durable calls in the store: accepting one, changing it, and getting it going again."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
@@ -21,7 +22,8 @@ CALLS = "calls/"
 
 _RUNNING = "open/running/"
 _APPROVALS = "open/approvals/"
-"""With a folder for each user's own confirmations, and one for each workspace's approvals by role."""
+"""With a folder for each user's own confirmations, and one for each workspace, which has one for each role."""
+_MOST_ROLES_LISTED_APART = 8
 _APPROVALS_IN_FORMAT_1 = "open/held/"
 
 
@@ -45,7 +47,9 @@ class Ledger:
         self.on_end: list[Callable[[Record], Awaitable[None]]] = []
         """Hooks, awaited when a change by this process has ended a call."""
         self.on_change: list[Callable[[Stored[Record]], None]] = []
-        """Hooks, called after those for every change by this process."""
+        """Hooks, called after those for every change that this process makes or meets."""
+        self.being_sent: Counter[str] = Counter()
+        """The calls that have an activity in this process, of whose changes `on_change` will therefore tell."""
         self.documents = Documents(store, CALLS, Record, self._labels, lambda call: content.sealed(call, contents))
         self._engine = engine
         self._index = OpenIndex(store, self.documents, _place_of, clock, self.read)
@@ -105,6 +109,8 @@ class Ledger:
             raise StoreError(f"the record of call {before.id} is gone")
         if applied:
             await self._follow_up(before, latest)
+        elif latest is not stored:  # It has met another process's change.
+            self._tell(latest)
         return latest, applied
 
     async def decide(
@@ -149,14 +155,17 @@ class Ledger:
 
     async def held_for(self, caller: Caller) -> list[Record]:
         """The calls whose labels say that this caller could approve them. No other record is read."""
-        approvers = {_approver(caller, "user"), *(_approver(caller, role) for role in caller.roles)}
+        own, by_role = _approver_folder(caller, "user"), [_approver_folder(caller, role) for role in caller.roles]
+        wanted = {own, *by_role}
 
-        async def collect(calls: AsyncIterator[Stored[Record]]) -> list[Record]:
-            return [stored.value async for stored in calls]
+        async def collect(folder: str) -> list[Record]:
+            found = self._index.scan(folder, lambda labels: labels.get("approver") in wanted)
+            return [stored.value async for stored in found]
 
-        folders = (_approvals_folder(caller, "user"), _approvals_folder(caller, "a role"), _APPROVALS_IN_FORMAT_1)
-        scans = (self._index.scan(each, lambda labels: labels.get("approver") in approvers) for each in folders)
-        return list({call.id: call for found in await asyncio.gather(*map(collect, scans)) for call in found}.values())
+        if len(by_role) > _MOST_ROLES_LISTED_APART:
+            by_role = [_workspace_folder(caller)]
+        lists = await asyncio.gather(*map(collect, (own, *by_role, _APPROVALS_IN_FORMAT_1)))
+        return list({call.id: call for found in lists for call in found}.values())
 
     async def _follow_up(self, before: Record, stored: Stored[Record]) -> None:
         after = stored.value
@@ -164,12 +173,15 @@ class Ledger:
             audit_end(after, durable=True)
             for hook in self.on_end:
                 await hook(after)
-        for listener in self.on_change:
-            listener(stored)
+        self._tell(stored)
         if after.is_running and (after.run != before.run or not before.is_running):
             await self._engine.start(after.id, after.run)
         if before.is_open and after.status != before.status:
             await self._index.remove(before)
+
+    def _tell(self, stored: Stored[Record]) -> None:
+        for listener in self.on_change:
+            listener(stored)
 
     def _labels(self, call: Record) -> dict[str, str]:
         """Enough to find a call by, without reading it."""
@@ -184,18 +196,18 @@ class Ledger:
 def _place_of(call: Record) -> Place:
     if call.status != AWAITING_APPROVAL or call.approval is None:
         return Place(_RUNNING, call.due_at)
-    who = call.approval.approver
-    return Place(
-        _approvals_folder(call.caller, who), call.approval.expires_at, {"approver": _approver(call.caller, who)}
-    )
+    folder = _approver_folder(call.caller, call.approval.approver)
+    return Place(folder, call.approval.expires_at, {"approver": folder})
 
 
-def _approvals_folder(caller: Caller, approver: str) -> str:
-    return f"{_APPROVALS}{jsontext.digest(caller.owner if approver == 'user' else [caller.workspace])}/"
+def _approver_folder(caller: Caller, approver: str) -> str:
+    if approver == "user":
+        return f"{_APPROVALS}{jsontext.digest(caller.owner)}/"
+    return f"{_workspace_folder(caller)}{jsontext.digest(approver)[:16]}/"
 
 
-def _approver(caller: Caller, approver: str) -> str:
-    return jsontext.digest(caller.owner if approver == "user" else [caller.workspace, approver])
+def _workspace_folder(caller: Caller) -> str:
+    return f"{_APPROVALS}{jsontext.digest([caller.workspace])}/"
 
 
 def _visible(call: Record) -> tuple[object, ...]:

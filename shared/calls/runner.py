@@ -15,7 +15,7 @@ from .record import Record
 from .shares import ACTIVITIES, Shares
 
 _FIRST_PAUSE_SECONDS = 0.1
-_FIRST_PAUSE_PAST_SHARE_SECONDS = 1
+_LINE_SPACING_SECONDS = 0.25
 
 
 class Runner:
@@ -24,9 +24,19 @@ class Runner:
         self._admission = admission
         self._executor = executor
         self._activities = Shares(ACTIVITIES)
+        self._line_ends_at = 0.0
 
     async def advance(self, call_id: str, run: int) -> float | None:
         """Make a send if one is due. Returns the seconds until the next may be, or None if there is no next."""
+        being_sent = self._ledger.being_sent
+        being_sent[call_id] += 1
+        try:
+            return await self._advance(call_id, run)
+        finally:
+            if left := being_sent.pop(call_id) - 1:
+                being_sent[call_id] = left
+
+    async def _advance(self, call_id: str, run: int) -> float | None:
         ledger, started_at = self._ledger, self._ledger.clock()
         stored = await ledger.read(call_id)
         if stored is None:
@@ -49,10 +59,13 @@ class Runner:
             return None  # It has to wait, and a later orchestration is doing that.
         if pause := self._pause(call):
             return pause
-        # Its server, or its share, has no room. The time that it has just spent in the queue counts as its pause.
-        now, least = ledger.clock(), _FIRST_PAUSE_SECONDS if is_seated else _FIRST_PAUSE_PAST_SHARE_SECONDS
-        pause = min(max(least, (now - call.ready_at) / 2), ledger.lease * 2 / 3)
-        pause = max(0, pause - (now - started_at))
+        now = ledger.clock()
+        if is_seated:  # Its server has no room. The time that it has just spent in the queue counts as its pause.
+            pause = min(max(_FIRST_PAUSE_SECONDS, (now - call.ready_at) / 2), ledger.lease * 2 / 3)
+            pause = max(0, pause - (now - started_at))
+        else:  # The calls past their share come back one after another, so that their tries stay cheap for the rest.
+            self._line_ends_at = min(max(self._line_ends_at, now) + _LINE_SPACING_SECONDS, now + ledger.lease * 0.9)
+            pause = self._line_ends_at - now
         await ledger.change(stored, lambda call: states.postponed(call, now + pause, ledger.lease))
         return pause
 

@@ -93,11 +93,14 @@ class Watcher:
     async def _poll(self, watch: _Watch) -> None:
         """Each pause is a fifth of the wait so far, so that calls to a server that hangs cost the store little."""
         loop = asyncio.get_running_loop()
-        started = loop.time()
+        started = read_at = loop.time()
         while watch.stored.value.is_open:
             pause = min(max(_SHORTEST_PAUSE_SECONDS, (loop.time() - started) / 5), self._ledger.lease / 3)
             if (await asyncio.wait([watch.abandoned], timeout=pause))[0]:
                 return
+            if watch.stored.value.id in self._ledger.being_sent and loop.time() - read_at < self._ledger.lease / 3:
+                continue
+            read_at = loop.time()
             with suppress(StoreError):
                 if latest := await self._ledger.read(watch.stored.value.id, watch.stored):
                     watch.offer(await self._recovered(latest))

@@ -1,6 +1,5 @@
 """Asking one server for its tools."""
 
-import asyncio
 import time
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from .. import jsontext, memory
 from ..api.discovery import Omitted
 from ..jsontext import Object
-from ..pacing import paced
+from ..pacing import paced, timeout_less_pauses
 from ..registry import Entry
 from ..telemetry import log_unexpected
 from ..text import one_line
@@ -54,7 +53,7 @@ async def list_server(
     """What is as it was in `previous`, or failing that in `like`, is shared with it and not checked again."""
     try:
         with memory.Lease():
-            async with asyncio.timeout(seconds):
+            async with timeout_less_pauses(seconds):
                 offered = await upstreams.of(entry).connection.list_tools(credentials)
             listing = await _sift(offered, previous if previous.size else like or Listing())
     except Fault as fault:

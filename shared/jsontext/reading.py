@@ -9,10 +9,11 @@ import re
 from functools import cache
 from typing import Any
 
-from ..pacing import SLICE, Pace
+from ..pacing import SLICE, Pace, pause
 from .whole import DECODER, loads, text_of, too_deep
 
 _SMALL_CHARS = 4 * SLICE
+_WHOLE_CHARS = 16 * SLICE
 _RUN_DEPTH = 16
 _STEP_WORK = 64
 _SPACE = re.compile(r"[ \t\n\r]*+")
@@ -22,6 +23,9 @@ _CHARACTERS = re.compile(r'(?:[^"\\]++|\\[^u]|\\u[^"\\]{4})*+')
 async def aloads(data: bytes | bytearray | str, *, max_depth: int | None = None) -> Any:
     """`loads`, for a text whose size a caller or a server decides."""
     if len(data) <= _SMALL_CHARS:
+        return loads(data, max_depth=max_depth)
+    if len(data) <= _WHOLE_CHARS:  # Slices cost more, and many texts half read would take more memory than one.
+        await pause("whole texts")
         return loads(data, max_depth=max_depth)
     try:
         return await Reader(text_of(data), DECODER).read(max_depth)

@@ -100,3 +100,19 @@ async def test_large_arguments_cannot_crowd_a_small_call_off_an_approvers_list(g
     response = await gateway.send("GET", "approvals", MANAGER)
     assert len(response.content) < MAX_APPROVAL_LIST_BYTES
     assert response.json()["calls"][-1]["id"] == small["id"]
+
+
+async def test_an_approver_with_many_roles_finds_their_calls(gateway):
+    call = await gateway.call(READ)
+    who = user("manager@example.com", ",".join(["Manager", *(f"role {n}" for n in range(20))]))
+    assert [each["id"] for each in (await gateway.get("approvals", who))["calls"]] == [call["id"]]
+
+
+async def test_a_waiter_does_not_poll_for_a_call_that_its_own_process_is_sending(gateway, server, store):
+    server.script.append(do.after(gate := asyncio.Event()))
+    waiting = asyncio.create_task(gateway.call(WRITE))
+    await eventually(lambda: server.runs)
+    store.reads.clear()
+    await asyncio.sleep(0.5)
+    gate.set()
+    assert (await waiting)["id"] not in store.records_read()
