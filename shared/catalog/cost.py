@@ -15,8 +15,10 @@ MAX_FAN_OUT = 100_000
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies")
 _ONE_PER_PART = ("properties", "prefixItems", "items", "additionalItems", "additionalProperties")
 _ANY_PART = ("patternProperties", "propertyNames", "contains", "unevaluatedItems", "unevaluatedProperties")
+_APPLICATORS = frozenset({*_SAME_VALUE, *_ONE_PER_PART, *_ANY_PART, "$ref", "$dynamicRef", "$recursiveRef"})
 _MAPS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
 _SLOW_KEYWORDS = {"uniqueItems": 250, "multipleOf": 100}
+_WEIGHTY = frozenset({*_SLOW_KEYWORDS, "enum", "required", "pattern", "patternProperties"})
 _BACKTRACKING = re.compile(r"\(\?<?[=!]|\\[1-9kbB]")
 _BACKTRACKING_WEIGHT = 250
 _UNION_REPORT_WEIGHT = 100  # It holds every fault of every branch, each with a copy of its value.
@@ -55,13 +57,16 @@ class Cost:
             self._is_recursive |= self._weights[id(node)] is None
             return self._weights[id(node)] or 1  # The validator remembers its verdicts along a cycle.
         self._fan_out(node)
+        self._has_ids |= node is not self._root and ("$id" in node or "id" in node)
+        if _APPLICATORS.isdisjoint(node):  # Most are such leaves.
+            self._weights[id(node)] = weight = self._own_weight(node)
+            return weight
         self._weights[id(node)] = None
         weight = self._own_weight(node) + sum(map(self._weight, (*self._beside(node), *_under(node, _ANY_PART))))
         weight += max(map(self._weight, _under(node, _ONE_PER_PART)), default=0)
         if "unevaluatedProperties" in node or "unevaluatedItems" in node:
             self._has_unevaluated, weight = True, 3 * weight
         self._has_unions |= "anyOf" in node or "oneOf" in node
-        self._has_ids |= node is not self._root and ("$id" in node or "id" in node)
         self._weights[id(node)] = weight
         return weight
 
@@ -74,7 +79,8 @@ class Cost:
         if len(self._fan_outs) >= MAX_SUBSCHEMAS:
             raise ValueError(f"it has more than the limit of {MAX_SUBSCHEMAS} subschemas")
         self._fan_outs[id(node)] = None
-        self._fan_outs[id(node)] = fan_out = 1.0 + sum(map(self._fan_out, self._beside(node)))
+        beside = () if _APPLICATORS.isdisjoint(node) else self._beside(node)
+        self._fan_outs[id(node)] = fan_out = 1.0 + sum(map(self._fan_out, beside))
         return fan_out
 
     def _beside(self, node: Object) -> list[Any]:
@@ -91,6 +97,8 @@ class Cost:
         return [target]
 
     def _own_weight(self, node: Object) -> float:
+        if _WEIGHTY.isdisjoint(node):
+            return 1
         weight = 1.0 + sum(cost for key, cost in _SLOW_KEYWORDS.items() if node.get(key))
         weight += sum(len(node[key]) / 8 for key in ("enum", "required") if isinstance(node.get(key), list))
         by_name = node.get("patternProperties")

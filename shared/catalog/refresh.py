@@ -62,6 +62,7 @@ class Snapshots:
         self._trusted_until = 0.0
         self._store_is_up = False  # Until it has answered.
         self._flights: SingleFlight[None] = SingleFlight()
+        self._refreshes = 0
         self._reported: set[str] = set()
 
     async def current(self) -> Index:
@@ -123,6 +124,8 @@ class Snapshots:
 
     async def tick(self, *, force: bool = False) -> None:
         """The timer's work. A server that is failing is tried on every tick."""
+        if self._refreshes and not force:  # A request is doing it, and a second would hold every listing again.
+            return
         await self.revalidate()
         interval = self._settings.refresh_seconds
         lifetime = 0 if force else interval - tick_seconds(interval) / 2
@@ -139,11 +142,14 @@ class Snapshots:
 
     async def _refresh(self, due_before: float, timeout_seconds: float) -> None:
         for _ in range(_MAX_RACES):
+            self._refreshes += 1
             try:
                 await self._rebuild(due_before, timeout_seconds)
                 break
             except Conflict:  # The winner may know of a revocation that we do not, so the registry is read again.
                 await self.revalidate()
+            finally:
+                self._refreshes -= 1
         outcome = "stale" if self._index.snapshot.source_error else "read"
         audit("refresh", outcome=outcome, servers=len(self._index.servers), tools=len(self._index.tools))
         problems = set(self._index.problems())

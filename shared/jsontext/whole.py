@@ -4,9 +4,12 @@ import dataclasses
 import json
 import math
 from functools import cache
+from itertools import chain
 from typing import Any
 
 type Object = dict[str, Any]
+
+_CONTAINERS = (dict, list)
 
 
 def loads(data: bytes | bytearray | str, *, max_depth: int | None = None) -> Any:
@@ -50,15 +53,10 @@ def too_deep(max_depth: int | None) -> ValueError:
 
 
 def _is_deeper(value: Any, limit: int) -> bool:
-    level = [value]
-    for _ in range(limit):
-        level = [
-            child
-            for parent in level
-            if isinstance(parent, dict | list)
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
+    level = [value] if type(value) in _CONTAINERS else []
+    while level and limit:
+        children = chain.from_iterable(parent.values() if type(parent) is dict else parent for parent in level)
+        level, limit = [child for child in children if type(child) in _CONTAINERS], limit - 1
     return bool(level)
 
 
