@@ -19,8 +19,9 @@ from google.protobuf.json_format import Parse
 from shared import jsontext
 from shared.calls.record import Record
 from shared.calls.results import KeptResult
+from shared.calls.twins import TwinList
 from shared.catalog.pins import PinSet
-from shared.catalog.snapshot import Snapshot
+from shared.catalog.snapshot import Confirmation, Snapshot
 from shared.functions import GatewayApp
 from shared.local.functions import index
 from shared.registry.variables import Sealed
@@ -40,10 +41,11 @@ KINDS = {
     "variables": Sealed,
     "pins": PinSet,
     "snapshot": Snapshot,
+    "twins": TwinList,
+    "confirmation": Confirmation,
 }
-EVERY_FORMAT = pytest.mark.parametrize(
-    "samples", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
-)
+SAMPLES = sorted(Path(__file__).parent.glob("[0-9]*"))
+EVERY_FORMAT = pytest.mark.parametrize("samples", SAMPLES, ids=lambda path: path.name)
 
 
 def holds(whole, part):
@@ -54,8 +56,9 @@ def holds(whole, part):
     return whole == part
 
 
-@EVERY_FORMAT
-@pytest.mark.parametrize("folder", KINDS)
+@pytest.mark.parametrize(
+    ("samples", "folder"), [(each, kind) for each in SAMPLES for kind in KINDS if (each / "store" / kind).exists()]
+)
 async def test_each_kind_opens_with_nothing_lost(samples, folder):
     store = FolderStore(samples / "store")
     keys = [item.key async for item in store.scan(f"{folder}/")]
@@ -148,3 +151,9 @@ async def test_retention_keeps_a_call_whose_status_only_a_later_release_knows(la
         await store.put(f"calls/{status}", b"{}", None, {"status": status})
     await gateway.gateway.remove_old_records()
     assert [item.key async for item in store.scan("calls/")] == ["calls/waiting_for_something_new"]
+
+
+def test_the_latest_samples_have_every_kind_in_its_current_format():
+    for folder, kind in KINDS.items():
+        sample = next((SAMPLES[-1] / "store" / folder).iterdir())
+        assert json.loads(sample.read_bytes().partition(b"\n")[2])["format"] == kind.FORMAT, folder
