@@ -46,8 +46,9 @@ async def test_a_large_value_is_written_and_digested_in_slices(value, name, pass
     assert passes.most < MOST_CHARS_A_PASS
 
 
-async def test_many_large_values_at_once_take_no_more_of_a_pass_than_one(passes, monkeypatch):
-    text = json.dumps("x" * 200_000)
+@pytest.mark.parametrize("size", [150_000, 400_000], ids=["parsed whole", "parsed in slices"])
+async def test_many_large_values_at_once_take_no_more_of_a_pass_than_one(passes, monkeypatch, size):
+    text = json.dumps("x" * size)
     passes.watch_json(monkeypatch)
     await asyncio.gather(*(jsontext.aloads(text) for _ in range(30)))
     assert passes.most < MOST_CHARS_A_PASS

@@ -10,7 +10,7 @@ from ..store import Stored
 from ..store.contents import weight_of
 from ..telemetry import audit
 from . import states
-from .content import shown
+from .content import UNREADABLE, open_arguments, shown
 from .ledger import Ledger
 from .record import Record
 
@@ -45,6 +45,10 @@ async def decide(ledger: Ledger, caller: Caller, stored: Stored[Record], approve
         approver = stored.value.approval.approver
         who = "the user who made it" if approver == "user" else f"another person, who holds the role {approver}"
         raise Problem("forbidden", f"This call must be decided by {who}.")
+    is_held = stored.value.status == AWAITING_APPROVAL
+    if approved and is_held and UNREADABLE in await open_arguments(stored.value, ledger.contents, caller.owner):
+        raise Problem("conflict", "This call's arguments can no longer be read, so it can only be denied.")
+    reason = reason and reason.replace("\0", "")  # In the store, a text that starts so is one that has been sealed.
     stored, applied = await ledger.decide(
         stored, lambda call: states.decided(call, approved, caller.email, reason, ledger.clock(), ledger.lease)
     )

@@ -16,17 +16,20 @@ from .extra_headers import renew_headers
 from .keys import fingerprint, what_was_asked
 from .record import Content, Record
 
+UNREADABLE = "tool-gateway/unreadable"
+
 _OWN_WORDS = ("cancelled", "expired", "not_allowed", "circuit_open", "possible_repeat", "input_required")
 
 
 def sealed(call: Record, contents: Contents) -> Record:
     """As it is stored. Any large value that has not been `stowed` stays inside it."""
+    known_by = call.fingerprint or jsontext.value_digest(*what_was_asked(call, contents.sealer))
     if call.is_erased:
-        return replace(_mapped(call, lambda value: ERASED), headers=None, fingerprint=None)
+        return replace(_mapped(call, lambda value: ERASED), headers=None, fingerprint=known_by)
     return replace(
         _mapped(call, lambda value: contents.seal(value, call.id)),
         headers=renew_headers(call, contents.sealer),
-        fingerprint=call.fingerprint or jsontext.value_digest(*what_was_asked(call, contents.sealer)),
+        fingerprint=known_by,
         is_error=_is_error(call),
     )
 
@@ -34,13 +37,14 @@ def sealed(call: Record, contents: Contents) -> Record:
 async def stowed(call: Record, contents: Contents) -> Record:
     """`sealed`, with its large values written beside it, so that a heartbeat or a poll moves little."""
 
-    async def keep(value: Content) -> str:
-        return await contents.keep(value, call.id, call.caller.owner)
+    async def keep(value: Content, name: str | None = None) -> str:
+        return await contents.keep(value, call.id, call.caller.owner, name)
 
+    known_by = await fingerprint(call, contents.sealer)
     kept = replace(
         call,
-        arguments=await keep(call.arguments),
-        fingerprint=await fingerprint(call, contents.sealer),
+        arguments=await keep(call.arguments, known_by),  # So that a resend leaves no second copy.
+        fingerprint=known_by,
         round=call.round and replace(call.round, state=await keep(call.round.state)),
     )
     if call.result is not None:
@@ -63,7 +67,7 @@ async def shown(call: Record, contents: Contents, reader: Caller, now: float, *,
     party = None if is_covered else reader.owner
     seen = replace(without_content(call, contents), arguments={})
     if call.status == AWAITING_APPROVAL:
-        seen.arguments = await open_arguments(call, contents, party) or {}
+        seen.arguments = await open_arguments(call, contents, party)
     if call.result is not None:
         seen.result = await open_result(call.result, call.id, contents, party)
     if call.late_result is not None:
@@ -93,11 +97,11 @@ def audit_read(call: Record, reader: Caller) -> None:
         audit("content_read", **(call.facts() | reader.facts()), **whose)
 
 
-async def open_arguments(call: Record, contents: Contents, party: str | None) -> Object | None:
+async def open_arguments(call: Record, contents: Contents, party: str | None) -> Object:
     try:
         arguments: Object = await contents.open(call.arguments, call.id, party)
-    except SealError:
-        return None
+    except SealError as error:
+        return {UNREADABLE: f"The arguments can no longer be read: {error}."}
     return arguments
 
 
@@ -107,7 +111,7 @@ async def open_result(result: Content, call_id: str, contents: Contents, party: 
         opened: Object = await contents.open(result, call_id, party)
     except SealError as error:
         text = f"The call completed, but its result can no longer be read: {error}."
-        return {"content": [{"type": "text", "text": text}], "_meta": {"tool-gateway/unreadable": True}}
+        return {"content": [{"type": "text", "text": text}], "_meta": {UNREADABLE: True}}
     return opened
 
 

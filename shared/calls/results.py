@@ -10,7 +10,7 @@ from ..auth import Caller
 from ..errors import Problem
 from ..singleflight import SingleFlight
 from ..store import Documents, Store, StoreError
-from .content import open_result
+from .content import open_result, without_content
 from .ledger import Ledger
 from .record import ID, Content, Record
 from .watcher import Watcher
@@ -54,7 +54,7 @@ class Results:
         try:
             if not call.durable:
                 sealed = sealed or await self._contents.keep(call.result, call.id, owner)
-                await self.documents.create(call.id, KeptResult(owner, sealed))
+                await self.documents.create(call.id, KeptResult(owner, self._contents.seal(sealed, call.id)))
         except StoreError:
             return replace(answer, text=f"{answer.text[: _page_size(limit)]}\n[Cut short. The rest could not be kept.]")
         return replace(answer, text=_page(answer.text, call.id, 0, limit))
@@ -73,7 +73,8 @@ class Results:
         if content is not None:  # A model may ask for many pages at once.
             answer = await self._openings.join(handle, lambda: self._open(content, handle, caller.owner))
         elif call:
-            answer = await answer_to(await self._ledger.show(call, caller))
+            bare = replace(without_content(call, self._contents), arguments={}, late_result=None)
+            answer = await answer_to(bare.as_call(self._ledger.clock()))
         text = _page(answer.text, handle, offset, min(limit, MAX_PAGE_CHARS))
         page = replace(answer, text=text, images=answer.images if call and not offset else ())
         return with_dropped_nulls(page, call.dropped_nulls) if call and not offset else page

@@ -6,6 +6,7 @@ from ..api.admin import Check
 from ..catalog.pins import PINS, PinSet
 from ..gateway import Gateway
 from ..store import Damaged, Documents, Listed, Unreadable
+from ..store.contents import VALUES
 
 _MOST_READS = 500
 _MOST_NAMED = 10
@@ -25,7 +26,7 @@ async def check_documents(gateway: Gateway) -> Check:
     for documents in kinds:
         suspects += [(documents, item) async for item in gateway.store.scan(documents.folder) if not item.is_whole]
     suspects.sort(key=lambda each: (not each[1].is_cut, bool(each[1].labels)))  # Last come those of format 1.
-    damaged = []
+    damaged = [item.key async for item in gateway.store.scan(VALUES) if item.is_cut or not item.labels]
     for documents, item in suspects[:_MOST_READS]:
         try:
             await documents.read(item.key.removeprefix(documents.folder))

@@ -8,14 +8,13 @@ from ..api.admin import Erasure
 from ..auth import Caller
 from ..gateway import Gateway
 from ..store import Damaged, Documents, Listed, Stored
-from ..store.contents import ERASED, VALUES, user_label
-from ..turns.record import TurnRecord
+from ..store.contents import VALUES, user_label
 
 
 async def erase_user(gateway: Gateway, email: str, workspace: str | None) -> Erasure:
     """Safe to repeat, and to be repeated if the store fails halfway.
 
-    A call's record stays until its retention ends, with no content, so that its idempotency key still holds.
+    A call's record stays until its retention ends, with no content, so that its key and its twins are still known.
     """
     ledger, store, label = gateway.ledger, gateway.store, user_label(email)["user"]
 
@@ -40,7 +39,7 @@ async def erase_user(gateway: Gateway, email: str, workspace: str | None) -> Era
     turns = calls = cancelled = results = 0
     async for name, stored in owned(gateway.turns.documents, lambda turn: turn.owner):
         await gateway.turns.cancel_pending(stored)
-        await gateway.turns.documents.change(name, _erased_turn, stored)
+        await gateway.turns.documents.change(name, lambda turn: turn and replace(turn, is_erased=True), stored)
         turns += 1
     entries = (await gateway.snapshots.current()).registry.entries.values()
     workspaces = {None, workspace, *(each for entry in entries for each in entry.workspaces or ())}
@@ -57,15 +56,3 @@ async def erase_user(gateway: Gateway, email: str, workspace: str | None) -> Era
             await store.delete(item.key)
     variables = await gateway.variables.erase([Caller(email=email, workspace=each) for each in workspaces])
     return Erasure(cancelled, calls, turns, results, variables)
-
-
-def _erased_turn(turn: TurnRecord | None) -> TurnRecord | None:
-    if turn is None:
-        return None
-    slots = []
-    for slot in turn.slots:
-        ended = slot.ended
-        has_result = slot.result or (ended and ended.result is not None)
-        ended = ended and replace(ended, result=None, error=ended.error and replace(ended.error, message=ERASED))
-        slots.append(replace(slot, ended=ended, result=ERASED if has_result else None, pending=None))
-    return replace(turn, slots=tuple(slots), request="")

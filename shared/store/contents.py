@@ -29,7 +29,8 @@ def is_sealed(value: object) -> TypeIs[str]:
 
 def weight_of(value: object) -> int:
     """The memory that a value which lies beside its document takes; 0 for any other."""
-    return int(value.rpartition(" ")[2]) if is_sealed(value) and value.startswith(_BESIDE) else 0
+    weight = value.rpartition(" ")[2] if is_sealed(value) and value.startswith(_BESIDE) else ""
+    return int(weight) if weight.isdecimal() else 0
 
 
 def user_label(owner: str) -> dict[str, str]:
@@ -58,16 +59,17 @@ class Contents:
             return _INSIDE + self.sealer.renew(value.removeprefix(_INSIDE), _place(call_id))
         return value
 
-    async def keep(self, value: jsontext.Object | str, call_id: str, owner: str) -> str:
+    async def keep(self, value: jsontext.Object | str, call_id: str, owner: str, name: str | None = None) -> str:
         """Sealed, and written beside its document if it is large. That must come before the document's own write."""
         if is_sealed(value):
             return value
         data = await jsontext.adumps(value)
         if len(data) <= MAX_INSIDE_BYTES:
             return self.seal(value, call_id)
-        name = secrets.token_hex(6)
+        name = name or secrets.token_hex(6)
         key = f"{VALUES}{call_id}-{name}"
-        await self._store.put(key, self.sealer.seal_bytes(data, key), ANY, self.labels(owner))
+        sealed = self.sealer.seal_bytes(data, key)
+        await self._store.put(key, sealed, ANY, self.labels(owner) | {"size": str(len(sealed))})
         return f"{_BESIDE}{name} {memory.weight(data)}"
 
     def open_inside(self, value: Any, call_id: str) -> Any:

@@ -44,13 +44,13 @@ class Sealer:
         return base64.b64encode(self.seal_bytes(jsontext.dumps(value), place)).decode()
 
     def open(self, sealed: str, place: str) -> Any:
-        return jsontext.loads(self.open_bytes(base64.b64decode(sealed), place))
+        return jsontext.loads(self.open_bytes(_from_text(sealed), place))
 
     def renew(self, sealed: str, place: str) -> str:
         """The same value under the first key. What is under it already, or under no known key, stays as it is."""
         if self.has_old_keys:
             with suppress(SealError):
-                data = _decrypt(self._ciphers[1:], base64.b64decode(sealed), place)
+                data = _decrypt(self._ciphers[1:], _from_text(sealed), place)
                 return base64.b64encode(self.seal_bytes(data, place)).decode()
         return sealed
 
@@ -60,6 +60,13 @@ class Sealer:
 
     def open_bytes(self, sealed: bytes, place: str) -> bytes:
         return _decrypt(self._ciphers, sealed, place)
+
+
+def _from_text(sealed: str) -> bytes:
+    try:
+        return base64.b64decode(sealed)
+    except ValueError:
+        raise SealError("it is damaged") from None
 
 
 def _decrypt(ciphers: Sequence[AESGCM], sealed: bytes, place: str) -> bytes:

@@ -37,6 +37,7 @@ class TurnRecord:
     max_result_chars: int
     slots: tuple[Slot, ...]
     due_at: float
+    is_erased: bool = False
 
     @property
     def is_open(self) -> bool:

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from .. import jsontext, memory
 from ..api.calls import Turn, TurnRequest
@@ -22,7 +23,7 @@ from ..calls.results import Results
 from ..calls.wording import problem_as_error
 from ..errors import Problem
 from ..store import Documents, Store, Stored, StoreError
-from .content import stowed, stowed_slot
+from .content import sealed, stowed, stowed_slot
 from .plan import plan, written_calls
 from .record import TURNS, Slot, TurnRecord, failed_call, labels_of
 from .view import standing, unread, view
@@ -34,7 +35,13 @@ _PENDING_WAIT_SECONDS = 1
 
 class Turns:
     def __init__(self, store: Store, ledger: Ledger, calls: Calls, results: Results) -> None:
-        self.documents = Documents(store, TURNS, TurnRecord, lambda turn: labels_of(turn, ledger.contents))
+        self.documents = Documents(
+            store,
+            TURNS,
+            TurnRecord,
+            partial(labels_of, contents=ledger.contents),
+            partial(sealed, contents=ledger.contents),
+        )
         self._index = OpenIndex(store, self.documents, lambda turn: Place(_OPEN, turn.due_at), ledger.clock)
         self._ledger = ledger
         self._calls = calls
@@ -160,17 +167,19 @@ class Turns:
         def merge(latest: TurnRecord | None) -> TurnRecord | None:
             if latest is None or not latest.is_open:
                 return None
-            pairs = zip(latest.slots, sealed.slots, strict=True)
+            pairs = zip(latest.slots, kept.slots, strict=True)
             return replace(latest, slots=tuple(mine if theirs.pending else theirs for theirs, mine in pairs), due_at=0)
 
         if not stored.value.is_open:
             return stored.value
         with suppress(StoreError):
-            sealed = await stowed(ours, self._ledger.contents)
+            kept = await stowed(ours, self._ledger.contents)
             latest, changed = await self.documents.change(ours.id, merge, stored)
             ours = latest.value if latest else ours
             if changed and not ours.is_open:
                 await self._index.remove(ours)
+            for slot in kept.slots if ours.is_erased else ():  # Its user was erased while its reads were running.
+                await self._ledger.contents.discard(slot.result, slot.call_id)
         return ours
 
     async def _find(self, caller: Caller, turn_id: str) -> Stored[TurnRecord]:

@@ -45,6 +45,7 @@ def test_importing_it_loads_nothing_of_the_server():
         "client",
         "errors",
         "jsontext",
+        "pacing",
     }
     assert not {"aiohttp", "azure", "grpc", "mcp"} & set(modules)
 

@@ -72,3 +72,11 @@ async def test_a_damaged_document_of_another_kind_does_not_stop_retention(gatewa
     assert f"{folder}/" in (await stored_items_check(gateway))["detail"]
     await (await launch(GATEWAY_RETENTION_HOURS=1e-9)).gateway.remove_old_records()
     assert [item async for item in store.scan("calls/")] == []
+
+
+async def test_the_doctor_names_a_damaged_value(gateway, store, tmp_path):
+    await gateway.call(WRITE, {"ssn": "0123456789a" * 30_000})
+    path = tmp_path / "state/store" / min([item.key async for item in store.scan("values/")])
+    path.write_bytes(path.read_bytes()[:-40])
+    checks = (await gateway.get("admin/doctor", ADMIN))["checks"]
+    assert not next(check for check in checks if check["name"] == "stored items")["ok"]

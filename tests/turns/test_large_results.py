@@ -1,5 +1,6 @@
 """A turn's answer carries only so much, and loses nothing by it."""
 
+import asyncio
 import re
 
 import pytest
@@ -8,7 +9,7 @@ from shared.turns import view
 
 from ..support import scripted as do
 from ..support.model_calls import run_turn, tool_call
-from ..support.scripted import READ, WRITE
+from ..support.scripted import IDEMPOTENT, READ, WRITE
 
 TEXT = "".join(f"{n:09} " for n in range(100_000))
 RESULT = {"content": [{"type": "text", "text": TEXT}]}
@@ -36,3 +37,14 @@ async def test_many_pages_of_one_result_share_their_reading_of_it(launch, server
     turn = await run_turn(gateway, *pages)
     assert [message["content"][:9] for message in turn["messages"]] == [f"{n:09}" for n in range(64)]
     assert sum(count for key, count in store.reads.items() if key.startswith("values/")) < 16
+
+
+async def test_a_turn_that_reads_a_held_call_and_a_large_result_does_not_wait_for_its_own_memory(launch, server):
+    gateway = await launch(server.entry(Tools={IDEMPOTENT: {"Approval": "user"}}))
+    held = await gateway.call(IDEMPOTENT, {"rows": [{"a": 1}] * 250_000})
+    server.script.append(do.result({"content": [], "structuredContent": {"rows": [{"a": 1}] * 250_000}}))
+    ended = await gateway.call(WRITE)
+    reads = [tool_call("gateway__read_result", {"handle": each["id"]}, each["id"]) for each in (held, ended)]
+    for read in reads:
+        assert (await run_turn(gateway, read))["status"] == "completed"
+    assert (await asyncio.wait_for(run_turn(gateway, *reads), 10))["status"] == "completed"
