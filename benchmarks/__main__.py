@@ -19,6 +19,11 @@ PARTS = {
 if unknown := set(sys.argv[1:]) - PARTS.keys():
     sys.exit(f"There is no part named {unknown.pop()}. The parts are {', '.join(PARTS)}.")
 print(f"{machine()}, FastMCP {FASTMCP}")
+misses = []
 for name in sys.argv[1:] or PARTS:
     print(f"\n## {name}", flush=True)
-    asyncio.run(PARTS[name]())
+    try:
+        asyncio.run(PARTS[name]())
+    except SystemExit as miss:
+        misses.append(str(miss))
+sys.exit("\n".join(misses) or None)

@@ -75,13 +75,11 @@ async def _convert(request: web.BaseRequest, route_params: dict[str, str]) -> fu
         request.writer.output_size = 0
     body = await _read(request)
     url = f"http://{headers.get('Host', LOOPBACK)}{request.raw_path}"
-    parts: Any = {
-        "params": dict(request.query) if "?" in url else None,
-        "route_params": route_params,
-        "body": body,
-    }
-    converted = func.HttpRequest(request.method, url, headers=headers, **parts)
+    params = dict(request.query) if "?" in url else None
+    converted = func.HttpRequest(
+        request.method, url, headers=headers, params=params, route_params=route_params, body=body
+    )
     if len(converted.headers) == len(headers):
         return converted
     joined = {name: ",".join(headers.getall(name)) for name in headers}  # The real host joins a repeated header.
-    return func.HttpRequest(request.method, url, headers=joined, **parts)
+    return func.HttpRequest(request.method, url, headers=joined, params=params, route_params=route_params, body=body)

@@ -83,8 +83,13 @@ class Exchange:
             headers["Mcp-Method"] = method
             headers |= routing or {}
             meta |= protocol.MODERN_META
-        params = {**params, "_meta": meta} if meta else params
-        body = await jsontext.adumps({"jsonrpc": "2.0", "id": self._id, "method": method, "params": params})
+        message = {
+            "jsonrpc": "2.0",
+            "id": self._id,
+            "method": method,
+            "params": {**params, "_meta": meta} if meta else params,
+        }
+        body = jsontext.dumps(message) if jsontext.is_small(params) else await jsontext.adumps(message)
         try:
             return read(await self._post(headers, body, fresh))
         except Fault as fault:
