@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from weakref import WeakKeyDictionary
 
 SLICE_SECONDS = 0.003
+_PASSES_BETWEEN_SLICES = 4
+"""A durable call takes some hundred passes of the loop, and should not meet a slice in each. An idle pass is cheap."""
 SLICE = 2**14
 """For `Pace`: about a millisecond's work. The unit is what one character of dense JSON takes to parse."""
 
@@ -45,7 +47,7 @@ async def paced[T](items: Iterable[T], kind: str) -> AsyncIterator[T]:
 
 
 async def pause(kind: str) -> None:
-    """Wait for a new slice. One task of a kind gets one in each turn of the loop."""
+    """Wait for a new slice. The tasks of a kind get theirs one after another."""
     state, (task, timeout) = _state_of(kind), _timeout.get()
     left = None
     if (
@@ -57,7 +59,8 @@ async def pause(kind: str) -> None:
         left = deadline - asyncio.get_running_loop().time()
         timeout.reschedule(None)
     async with state.queue:
-        await asyncio.sleep(0)
+        for _ in range(_PASSES_BETWEEN_SLICES):
+            await asyncio.sleep(0)
         state.until = time.perf_counter() + SLICE_SECONDS
     if timeout and left is not None:
         timeout.reschedule(asyncio.get_running_loop().time() + left)
