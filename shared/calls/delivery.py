@@ -116,14 +116,21 @@ class Delivery:
         def renew(call: Record) -> Record | None:
             return states.renewed(call, self._send, self._progress, ledger.clock(), ledger.lease)
 
+        is_due = False
         while self._stored.value.status != CANCELLED:
             await asyncio.sleep(self._interval / 4)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_progress.wait(), self._interval * 3 / 4)
             self._has_progress.clear()
+            if not states.holds(self._stored.value, self._send):
+                continue
             with suppress(StoreError):
-                if states.holds(self._stored.value, self._send):
+                if is_due or self._progress:
                     reported = self._progress
                     self._stored, _ = await ledger.change(self._stored, renew)
+                    is_due = False
                     if self._progress is reported:  # Saved once, it is no news at the next heartbeat.
                         self._progress = None
+                else:  # Every other time it only looks for a cancel, since a read costs far less than a write.
+                    is_due = True
+                    self._stored = await ledger.read(self._stored.value.id, self._stored) or self._stored
