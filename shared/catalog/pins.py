@@ -29,7 +29,7 @@ class PinSet:
 
 class Pins:
     def __init__(self, store: Store) -> None:
-        self._documents = Documents(store, PINS, PinSet)
+        self.documents = Documents(store, PINS, PinSet)
 
     async def screen(self, entry: Entry, listing: Listing, previous: Listing, *, is_per_user: bool) -> Listing:
         """The listing, with its held tools marked. If the pins cannot be read, nothing new is let through."""
@@ -51,18 +51,18 @@ class Pins:
             return None if is_same else noted
 
         try:
-            if known := await self._documents.read(entry.id):
+            if known := await self.documents.read(entry.id):
                 compared = known.value.accepted
                 async for name, form in paced(offered.items(), "listing"):
                     unaccepted |= _unaccepted({name: form}, known.value)
-            stored, _ = await self._documents.change(entry.id, note, known)
+            stored, _ = await self.documents.change(entry.id, note, known)
         except StoreError as error:
             return previous.failed(f"its pins cannot be checked: {error}")
         assert stored
         return replace(listing, held=frozenset(held_by(stored.value)))
 
     async def held(self, server_id: str) -> list[HeldTool]:
-        stored = await self._documents.read(server_id)
+        stored = await self.documents.read(server_id)
         pins = stored.value if stored else PinSet({}, {})
         return [
             HeldTool(
@@ -83,7 +83,7 @@ class Pins:
             held = {name: form for name, form in pins.held.items() if name != tool}
             return replace(pins, accepted=pins.accepted | {tool: forms}, held=held)
 
-        await self._documents.change(server_id, accept, await self._documents.read(server_id))
+        await self.documents.change(server_id, accept, await self.documents.read(server_id))
 
 
 def _unaccepted(offered: dict[str, Object], pins: PinSet) -> dict[str, Object]:

@@ -17,7 +17,7 @@ _SORTED_KEYS = 2048
 
 async def adumps(value: Any) -> bytes:
     """`dumps`, for a value whose size a caller or a server decides. It must not be changed meanwhile."""
-    return dumps(value) if _size(value) <= _SMALL else await Writer(ENCODER).write(value)
+    return dumps(value) if is_small(value) else await Writer(ENCODER).write(value)
 
 
 def is_small(value: Any) -> bool:

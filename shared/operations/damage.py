@@ -3,7 +3,6 @@
 from typing import Any
 
 from ..api.admin import Check
-from ..catalog.pins import PINS, PinSet
 from ..gateway import Gateway
 from ..store import Damaged, Documents, Listed, Unreadable
 from ..store.contents import VALUES
@@ -20,7 +19,7 @@ async def check_documents(gateway: Gateway) -> Check:
         gateway.results.documents,
         gateway.twins.documents,
         gateway.variables.documents,
-        Documents(gateway.store, PINS, PinSet),
+        gateway.pins.documents,
     ]
     suspects: list[tuple[Documents[Any], Listed]] = []
     for documents in kinds:

@@ -65,7 +65,7 @@ class Contents:
             return value
         data = await jsontext.adumps(value)
         if len(data) <= MAX_INSIDE_BYTES:
-            return self.seal(value, call_id)
+            return _INSIDE + self.sealer.seal_json(data, _place(call_id))
         name = name or secrets.token_hex(6)
         key = f"{VALUES}{call_id}-{name}"
         sealed = self.sealer.seal_bytes(data, key)

@@ -41,7 +41,11 @@ class Sealer:
             raise SettingsError(f"GATEWAY_STATE_DIR: {error}") from None
 
     def seal(self, value: Any, place: str) -> str:
-        return base64.b64encode(self.seal_bytes(jsontext.dumps(value), place)).decode()
+        return self.seal_json(jsontext.dumps(value), place)
+
+    def seal_json(self, data: bytes, place: str) -> str:
+        """`seal`, for a value that has been encoded already."""
+        return base64.b64encode(self.seal_bytes(data, place)).decode()
 
     def open(self, sealed: str, place: str) -> Any:
         return jsontext.loads(self.open_bytes(_from_text(sealed), place))
@@ -50,8 +54,7 @@ class Sealer:
         """The same value under the first key. What is under it already, or under no known key, stays as it is."""
         if self.has_old_keys:
             with suppress(SealError):
-                data = _decrypt(self._ciphers[1:], _from_text(sealed), place)
-                return base64.b64encode(self.seal_bytes(data, place)).decode()
+                return self.seal_json(_decrypt(self._ciphers[1:], _from_text(sealed), place), place)
         return sealed
 
     def seal_bytes(self, data: bytes, place: str) -> bytes:
