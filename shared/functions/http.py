@@ -1,6 +1,6 @@
 """From an HTTP trigger to a route's handler, and back: who is calling, what they sent, and how a refusal looks."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_type_hints
 from urllib.parse import quote, urlsplit
@@ -11,6 +11,7 @@ from opentelemetry.trace import SpanKind
 from .. import jsontext, memory
 from ..api.calls import Call
 from ..api.requests import Body, Query, read_json, validated
+from ..api.slips import refuse_slips
 from ..auth import Caller
 from ..auth.caller import request_id_of, traceparent_of
 from ..errors import Problem
@@ -180,11 +181,17 @@ async def read_body(request: Request) -> Any:
 
 async def _inputs(route: Route, request: Request) -> dict[str, Any]:
     inputs: dict[str, Any] = {}
+    if params := request.http.params:
+        refuse_slips(params, _names(route.query), _names(route.body))
     if route.query:
-        inputs["query"] = validated(route.query, {key: value for key, value in request.http.params.items() if value})
+        inputs["query"] = validated(route.query, {key: value for key, value in params.items() if value})
     if route.body:
         inputs["body"] = validated(route.body, await read_body(request))
     return inputs
+
+
+def _names(model: type[Body] | type[Query] | None) -> Collection[str]:
+    return model.model_fields if model else ()
 
 
 def _refusal(problem: Problem, request: Request) -> Reply:

@@ -76,3 +76,35 @@ async def test_arguments_are_checked_against_the_schema_and_the_path_is_named(sc
 async def test_a_schema_that_refers_to_itself_for_ever_does_not_bring_the_worker_down(scripted, launch):
     gateway = await launch((await scripted([tool(WRITE, {"allOf": [{"$ref": "#"}], "required": ["a"]})])).entry())
     assert (await gateway.post_call(WRITE)).status_code == 422
+
+
+@pytest.mark.parametrize(
+    ("path", "meant"),
+    [
+        ("tools?fromat=openai", "format"),
+        ("tools?Strict=true", "strict"),
+        ("tools?servers=things", "server"),
+        ("calls?conversation_id=1", "conversation"),
+        ("turns?opne=true", "open"),
+        ("approvals?converstion=1", "conversation"),
+        ("calls/1?wait=5", "wait_seconds"),
+        ("turns/1?waitSeconds=5", "wait_seconds"),
+    ],
+)
+async def test_a_slip_in_a_query_is_named(gateway, path, meant):
+    response = await gateway.send("GET", path)
+    assert response.status_code == 400
+    assert path.partition("?")[2].partition("=")[0] in response.json()["detail"]
+    assert f"did you mean {meant!r}" in response.json()["detail"]
+
+
+async def test_a_field_of_the_body_is_not_ignored_in_the_query(gateway, server):
+    response = await gateway.send("POST", "calls?durable=true", json={"tool": "get_thing"})
+    assert "in the body" in response.json()["detail"]
+    assert server.runs == []
+
+
+@pytest.mark.parametrize("path", ["tools", "calls", "me"])
+async def test_parameters_that_others_add_to_an_address_are_ignored(gateway, path):
+    query = "code=key&clientId=default&api-version=1&_=1&v=2&subscription-key=k&utm_source=x"
+    assert (await gateway.send("GET", f"{path}?{query}")).status_code == 200
