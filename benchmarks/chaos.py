@@ -16,7 +16,7 @@ from contextlib import AsyncExitStack
 
 import httpx
 
-from shared.calls.ledger import CALLS
+from shared.calls.listing import CALLS
 from shared.client import AsyncClient
 from shared.settings import load_settings
 from shared.store import open_store

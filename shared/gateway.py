@@ -11,6 +11,7 @@ from .calls import Admission, Calls, Engine, Executor, Ledger, Runner
 from .calls.builtins import Builtins
 from .calls.content import stowed as stowed_call
 from .calls.lanes import Lanes
+from .calls.listing import Lists
 from .calls.results import Results
 from .calls.retention import remove_expired
 from .calls.shares import REQUESTS, RequestLimit, Shares
@@ -64,7 +65,8 @@ class Gateway:
         builtins = Builtins(self.catalog, self.search, self.results)
         admission = Admission(settings, self.catalog, builtins, lanes, self.twins, ledger, sealer)
         executor = Executor(self.upstreams, self.keyring, contents, clock)
-        self.calls = Calls(admission, executor, lanes, ledger, self._watcher, requests)
+        self.calls = Calls(admission, executor, lanes, ledger, self._watcher, requests, self.results)
+        self.lists = Lists(self.store)
         self.runner = Runner(ledger, admission, executor)
         self.turns = Turns(self.store, ledger, self.calls, self.results)
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from .limits import MAX_WAIT_SECONDS
+from ..text import is_one_line
+from .limits import DEFAULT_RESULT_CHARS, MAX_WAIT_SECONDS
 from .requests import Body, Query
 from .statuses import HasStatus, Status, TurnStatus
 
@@ -37,6 +38,17 @@ def _of_sane_length(value: Any) -> Any:
     return value
 
 
+def _of_one_line(text: str) -> str:
+    if not is_one_line(text):
+        raise ValueError("it must have no control codes")
+    return text
+
+
+Conversation = Annotated[
+    str,
+    Field(min_length=1, max_length=200, description="The caller's own id for a chat."),
+    AfterValidator(_of_one_line),
+]
 Headers = Annotated[dict[str, str], BeforeValidator(_of_sane_length)]
 Items = Annotated[list[dict[str, Any]], BeforeValidator(_of_sane_length)]
 
@@ -48,10 +60,27 @@ class CallRequest(Body):
     headers: Headers | None = Field(None, description="Headers that the server's AllowedHeaders permits.")
     wait_seconds: Wait | None = None
     durable: bool | None = None
+    conversation: Conversation | None = None
+    text: bool | None = Field(None, description="Add `text`: what a turn would tell the model of this call.")
+    max_result_chars: int | None = Field(None, ge=1, description="The limit of `text`, and of a page of a result.")
+
+    @property
+    def text_chars(self) -> int | None:
+        return (self.max_result_chars or DEFAULT_RESULT_CHARS) if self.text else None
 
 
 class WaitQuery(Query):
     wait_seconds: Wait = 0
+
+
+class ConversationQuery(Query):
+    conversation: Conversation | None = None
+
+
+class ListQuery(ConversationQuery):
+    open: bool | None = Field(None, description="Only those that have not ended; or, if false, only those that have.")
+    limit: int = Field(50, ge=1, le=200)
+    cursor: str | None = Field(None, description="The `next` of the page before.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,11 +124,18 @@ class Call(HasStatus):
     approval: PendingApproval | None = None
     late_result: dict[str, Any] | None = None
     tool_call_id: str | None = None
+    conversation: str | None = None
+    text: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class CallList:
     calls: list[Call]
+
+
+@dataclass(frozen=True, slots=True)
+class OwnCalls(CallList):
+    next: str | None
 
 
 class ApprovalRequest(Body):
@@ -116,6 +152,7 @@ class TurnRequest(Body):
     strict: bool | None = Field(
         None, description="Whether the tools were listed as strict. If not, no null is dropped."
     )
+    conversation: Conversation | None = None
 
 
 class TurnQuery(WaitQuery):
@@ -129,3 +166,12 @@ class Turn(HasStatus):
     version: int
     calls: list[Call]
     messages: list[dict[str, Any]] | None
+    messages_so_far: list[dict[str, Any]] | None = None
+    """While it waits for a person: an answer to every call, which for an open one says what it waits for."""
+    conversation: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class OwnTurns:
+    turns: list[Turn]
+    next: str | None

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from ..api.calls import Call, CallRequest, FailureCode
-from ..api.limits import DEFAULT_RESULT_CHARS
 from ..api.statuses import AWAITING_APPROVAL, RUNNING
 from ..auth import Caller
 from ..catalog import Catalog, Tool
@@ -40,7 +39,8 @@ class Origin(NamedTuple):
     """The id that its turn has for it, if it is durable."""
     adapt: Callable[[Tool, Object], Object] | None = None
     """From the arguments as the edge got them to those that the tool takes. It may refuse them."""
-    page_chars: int = DEFAULT_RESULT_CHARS
+    created_at: float | None = None
+    """Its turn's. Lists find an open turn by its calls, and order it by this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +75,7 @@ class Admission:
         """Find the tool, check the call, and look for a twin; or raise a `Problem`. `wait` helps to choose the lane."""
         request = unwrapped(request)
         if request.tool in BUILTINS:
-            return await self._builtins.run(caller, request, origin.page_chars)
+            return await self._builtins.run(caller, request)
         call_id = keyed_id("call", caller, origin.key) if origin.key else origin.call_id
         try:
             prepared = await self._prepare(caller, request, wait, call_id, origin)
@@ -133,7 +133,10 @@ class Admission:
             max_attempts=tool.max_attempts,
             arguments=arguments,
             headers=seal_headers(call_id, request.headers or {}, self._sealer),
-            created_at=now,
+            conversation=request.conversation,
+            turn_id=origin.turn_id,
+            text_chars=request.text_chars,
+            created_at=origin.created_at or now,
             status=AWAITING_APPROVAL if tool.approval else RUNNING,
             approval=Approval(tool.approval, now + self._approval_seconds) if tool.approval else None,
             ready_at=now,

@@ -2,7 +2,7 @@
 
 from .. import memory
 from ..api.calls import Call
-from ..api.limits import MAX_APPROVAL_LIST_BYTES
+from ..api.limits import MAX_LIST_BYTES
 from ..api.statuses import AWAITING_APPROVAL, CANCELLED
 from ..auth import Caller
 from ..errors import Problem
@@ -10,7 +10,7 @@ from ..store import Stored
 from ..store.contents import weight_of
 from ..telemetry import audit
 from . import states
-from .content import UNREADABLE, open_arguments, shown
+from .content import UNREADABLE, open_arguments
 from .ledger import Ledger
 from .record import Record
 
@@ -25,20 +25,22 @@ def may_decide(caller: Caller, call: Record) -> bool:
     return not is_owner and caller.workspace == call.caller.workspace and call.approval.approver in caller.roles
 
 
-async def waiting_for(ledger: Ledger, caller: Caller) -> list[Call]:
+async def waiting_for(ledger: Ledger, caller: Caller, conversation: str | None) -> list[Call]:
     """Oldest first. Calls with large arguments are listed while there is room, and the rest as those are decided."""
     now, listed, weight = ledger.clock(), [], 0
     for call in sorted(await ledger.held_for(caller), key=lambda call: call.created_at):
+        if conversation not in (None, call.conversation):
+            continue
         more = weight_of(call.arguments)
-        has_room = not (weight and more) or weight + more <= MAX_APPROVAL_LIST_BYTES
+        has_room = not (weight and more) or weight + more <= MAX_LIST_BYTES
         if has_room and call.status == AWAITING_APPROVAL and may_decide(caller, call) and not states.expired(call, now):
             listed.append(call)
             weight += more
     await memory.cover(weight, caller.owner)
-    return [await shown(call, ledger.contents, caller, now, is_covered=True) for call in listed]
+    return [await ledger.show(call, caller, is_covered=True) for call in listed]
 
 
-async def decide(ledger: Ledger, caller: Caller, stored: Stored[Record], approved: bool, reason: str | None) -> Call:
+async def decide(ledger: Ledger, caller: Caller, stored: Stored[Record], approved: bool, reason: str | None) -> Record:
     if stored.value.approval is None:
         raise Problem("conflict", "This call needs no approval.")
     if not may_decide(caller, stored.value):
@@ -58,4 +60,4 @@ async def decide(ledger: Ledger, caller: Caller, stored: Stored[Record], approve
     elif (earlier := call.approval and call.approval.decision) != decision:
         state = earlier or ("cancelled" if call.status == CANCELLED else "left to expire")
         raise Problem("conflict", f"This call has already been {state}.")
-    return await ledger.show(call, caller)
+    return call

@@ -4,6 +4,7 @@ import secrets
 
 from .. import jsontext
 from ..api.calls import Call, CallRequest
+from ..api.limits import DEFAULT_RESULT_CHARS
 from ..api.requests import validated
 from ..api.statuses import COMPLETED
 from ..auth import Caller
@@ -85,9 +86,9 @@ class Builtins:
         self._search = search
         self._results = results
 
-    async def run(self, caller: Caller, request: CallRequest, page: int) -> Call:
-        """Search, or read a result in pages of at most `page` characters."""
-        arguments = _checked_arguments(request)
+    async def run(self, caller: Caller, request: CallRequest) -> Call:
+        """Search, or read a page of a result."""
+        arguments, page = _checked_arguments(request), request.max_result_chars or DEFAULT_RESULT_CHARS
         if request.tool == SEARCH_TOOLS:
             result = await self._found(caller, arguments["query"], int(arguments.get("limit", 5)))
         else:
@@ -116,6 +117,7 @@ class Builtins:
             duration_ms=0,
             result=result,
             error=None,
+            conversation=request.conversation,
         )
 
     async def _found(self, caller: Caller, query: str, limit: int) -> Object:

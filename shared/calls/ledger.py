@@ -15,16 +15,15 @@ from ..store import Contents, Documents, Store, Stored, StoreError
 from . import content, states
 from .audit import audit_end
 from .claim_watch import ClaimWatch
+from .listing import CALLS, OPEN
 from .open_index import NotAccepted, OpenIndex, Place
 from .record import ID, Record
 
-CALLS = "calls/"
-
-_RUNNING = "open/running/"
-_APPROVALS = "open/approvals/"
+_RUNNING = f"{OPEN}running/"
+_APPROVALS = f"{OPEN}approvals/"
 """With a folder for each user's own confirmations, and one for each workspace, which has one for each role."""
 _MOST_ROLES_LISTED_APART = 8
-_APPROVALS_IN_FORMAT_1 = "open/held/"
+_APPROVALS_IN_FORMAT_1 = f"{OPEN}held/"
 
 
 class Engine(Protocol):
@@ -84,8 +83,8 @@ class Ledger:
         stored = await self.read(call_id)
         return stored if stored and stored.value.caller.owner == caller.owner else None
 
-    async def show(self, call: Record, reader: Caller) -> Call:
-        return await content.shown(call, self.contents, reader, self.clock())
+    async def show(self, call: Record, reader: Caller, *, is_covered: bool = False) -> Call:
+        return await content.shown(call, self.contents, reader, self.clock(), is_covered=is_covered)
 
     async def change(
         self, stored: Stored[Record], transition: Callable[[Record], Record | None]

@@ -12,6 +12,7 @@ from typing import Protocol
 from ..errors import Problem
 from ..store import ANY, Conflict, Documents, Kind, Listed, Store, Stored, StoreError, WriteInDoubt
 from ..telemetry import log
+from .listing import Filing
 
 ORPHAN_SECONDS = 3600
 """An item with no document may belong to a request that is still under way, until it is older than any can be."""
@@ -31,6 +32,9 @@ class Openable(Kind, Protocol):
     @property
     def is_open(self) -> bool: ...
 
+    @property
+    def filing(self) -> Filing: ...
+
 
 @dataclass(frozen=True, slots=True)
 class Place:
@@ -39,10 +43,6 @@ class Place:
     folder: str
     due: float
     more_labels: Mapping[str, str] | None = None
-
-    @property
-    def labels(self) -> dict[str, str]:
-        return {"due": f"{self.due:.3f}", **(self.more_labels or {})}
 
 
 class OpenIndex[T: Openable]:
@@ -62,7 +62,7 @@ class OpenIndex[T: Openable]:
 
     async def create(self, value: T) -> tuple[Stored[T], bool]:
         """This is what accepts it. Returns what is stored under its id, and whether that is `value`."""
-        await self.add(value)
+        await self._file(value, is_open=True)
         try:
             stored, created = await self._documents.create(value.id, value)
         except WriteInDoubt:
@@ -72,14 +72,13 @@ class OpenIndex[T: Openable]:
             raise NotAccepted(error) from None
         if not stored.value.is_open:
             await self.remove(value)
+        if stored.value.filing != value.filing:  # This was a resend, whose labels have replaced the first one's.
+            with suppress(NotAccepted):
+                await self._file(stored.value, is_open=stored.value.is_open)
         return stored, created
 
     async def add(self, value: T) -> None:
-        place = self._place_of(value)
-        try:
-            await self._store.put(place.folder + value.id, b"", ANY, place.labels)
-        except StoreError as error:
-            raise NotAccepted(error) from None
+        await self._put(self._place_of(value).folder + value.id, self._labels(value))
 
     async def remove(self, value: T) -> None:
         with suppress(StoreError):  # A scan removes what is left.
@@ -91,7 +90,7 @@ class OpenIndex[T: Openable]:
     async def scan(self, folder: str, wanted: Callable[[Mapping[str, str]], bool]) -> AsyncIterator[Stored[T]]:
         """The open documents whose labels are wanted. An item that has no labels is read, and gets them."""
         async for item in self._store.scan(folder):
-            if "due" in item.labels and not wanted(item.labels):
+            if "user" in item.labels and not wanted(item.labels):
                 continue
             try:
                 stored = await self._read(item.key.rpartition("/")[2])
@@ -103,9 +102,25 @@ class OpenIndex[T: Openable]:
             if stored and stored.value.is_open:
                 yield stored
 
+    async def _file(self, value: T, *, is_open: bool) -> None:
+        if is_open:
+            await self.add(value)
+        if (filing := value.filing).conversation:
+            await self._put(filing.folder(self._documents.folder) + value.id, filing.labels)
+
+    async def _put(self, key: str, labels: Mapping[str, str]) -> None:
+        try:
+            await self._store.put(key, b"", ANY, labels)
+        except StoreError as error:
+            raise NotAccepted(error) from None
+
+    def _labels(self, value: T) -> dict[str, str]:
+        place = self._place_of(value)
+        return {"due": f"{place.due:.3f}", **value.filing.labels, **(place.more_labels or {})}
+
     async def _mend(self, item: Listed, stored: Stored[T] | None) -> None:
         if stored and stored.value.is_open:
-            if "due" not in item.labels:
-                await self._store.put(item.key, b"", item.etag, self._place_of(stored.value).labels)
+            if "user" not in item.labels:
+                await self._store.put(item.key, b"", item.etag, self._labels(stored.value))
         elif stored or item.modified < self._clock() - ORPHAN_SECONDS:
             await self._store.delete(item.key, item.etag)

@@ -10,6 +10,7 @@ from ..api.discovery import Effect
 from ..api.statuses import AWAITING_APPROVAL, RUNNING, HasStatus, Status
 from ..auth import Caller
 from ..jsontext import Object
+from .listing import Filing
 
 ID = re.compile(r"[0-9a-f]{32}")
 """Of a call, or a turn."""
@@ -77,6 +78,10 @@ class Record(HasStatus):
     """The call's extra headers, sealed."""
     dropped_nulls: tuple[str, ...] | None = None
     """Fields that a turn left out of a write's arguments, of which the model must be told."""
+    conversation: str | None = None
+    turn_id: str | None = None
+    text_chars: int | None = None
+    """The limit of the call's `text`, if its request asked for one."""
     created_at: float
     status: Status = RUNNING
     approval: Approval | None = None
@@ -108,6 +113,15 @@ class Record(HasStatus):
         """The number of the attempt that is under way, or else of the next."""
         return len(self.attempts) + (not self.attempts or self.attempts[-1].ended_at is not None)
 
+    @property
+    def filing(self) -> Filing:
+        return Filing(self.caller.owner, self.conversation, self.created_at, self.turn_id)
+
+    @property
+    def shown_content(self) -> tuple[Content | None, ...]:
+        """What showing it will open."""
+        return self.arguments if self.status == AWAITING_APPROVAL else None, self.result, self.late_result
+
     def facts(self) -> dict[str, str | None]:
         """For an audit record."""
         return self.caller.facts() | {"call": self.id, "server": self.server, "tool": self.tool}
@@ -131,6 +145,7 @@ class Record(HasStatus):
             progress=self.progress,
             approval=pending,
             late_result=_opened(self.late_result),
+            conversation=self.conversation,
         )
 
 

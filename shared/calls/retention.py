@@ -9,7 +9,7 @@ from typing import Any
 from ..api.statuses import FINAL
 from ..store import Conflict, Damaged, Documents, Listed, Store, Unreadable
 from ..store.contents import VALUES, id_of
-from .ledger import CALLS
+from .listing import CALLS, CONVERSATIONS
 from .open_index import ORPHAN_SECONDS
 from .results import RESULTS
 
@@ -63,6 +63,16 @@ async def remove_expired(store: Store, now: float, before: float, groups: Iterab
         if id_of(item) not in kept and is_expired(item, before if id_of(item) in gone else unused_before):
             expired.append(item)
     for items in batched(expired, _AT_ONCE, strict=False):
+        await asyncio.gather(*(_remove(store, item) for item in items))
+    await _remove_from_conversations(store, unused_before)
+
+
+async def _remove_from_conversations(store: Store, before: float) -> None:
+    """An item there is `conversations/<digest>/<its document's key>`, and goes once that document has."""
+    old = [(item.key.split("/", 2)[2], item) async for item in store.scan(CONVERSATIONS) if item.modified < before]
+    folders = {key.partition("/")[0] for key, _ in old}
+    kept = {item.key for folder in folders async for item in store.scan(f"{folder}/")}
+    for items in batched((item for key, item in old if key not in kept), _AT_ONCE, strict=False):
         await asyncio.gather(*(_remove(store, item) for item in items))
 
 

@@ -19,6 +19,7 @@ from .keys import fingerprint, key_conflict
 from .lanes import Lanes
 from .ledger import Ledger
 from .record import Record
+from .results import Results
 from .shares import Shares, no_room
 from .watcher import Watcher
 
@@ -28,7 +29,14 @@ INLINE_QUEUE_SECONDS = 2
 
 class Calls:
     def __init__(
-        self, admission: Admission, executor: Executor, lanes: Lanes, ledger: Ledger, watcher: Watcher, requests: Shares
+        self,
+        admission: Admission,
+        executor: Executor,
+        lanes: Lanes,
+        ledger: Ledger,
+        watcher: Watcher,
+        requests: Shares,
+        results: Results,
     ) -> None:
         self.admit = admission.admit
         self.requests = requests
@@ -36,10 +44,12 @@ class Calls:
         self._lanes = lanes
         self._ledger = ledger
         self._watcher = watcher
+        self._results = results
 
     async def submit(self, caller: Caller, request: CallRequest, origin: Origin) -> Call:
         wait = DEFAULT_WAIT_SECONDS if request.wait_seconds is None else request.wait_seconds
-        return await self.run(await self.admit(caller, request, wait, origin), wait)
+        call = await self.run(await self.admit(caller, request, wait, origin), wait)
+        return await self._with_text(call, caller.owner, request.text_chars) if request.text else call
 
     async def run(self, admitted: Admitted, wait: float) -> Call:
         """Start it, and return it when it has ended, waits for a person, or has outlasted `wait`."""
@@ -70,13 +80,18 @@ class Calls:
     async def get(self, caller: Caller, call_id: str, wait: float = 0) -> Call:
         stored = await self.find(caller, call_id)
         (call,) = await self.wait(caller.owner, [stored], wait, lambda calls: not calls[0].is_open)
-        return await self._ledger.show(call, caller)
+        return await self.show(call, caller)
+
+    async def show(self, call: Record, reader: Caller, *, is_covered: bool = False) -> Call:
+        """As `Ledger.show`, with the `text` that its request asked for."""
+        shown = await self._ledger.show(call, reader, is_covered=is_covered)
+        return await self._with_text(shown, call.caller.owner, call.text_chars)
 
     async def cancel(self, caller: Caller, call_id: str) -> Call:
         stored = await self.find(caller, call_id)
         if stored.value.caller.owner != caller.owner and not caller.is_admin:
             raise Problem("forbidden", "Only its owner or an admin can cancel a call. An approver can deny it.")
-        return await self._ledger.show((await self._ledger.cancel(stored)).value, caller)
+        return await self.show((await self._ledger.cancel(stored)).value, caller)
 
     async def find(self, caller: Caller, call_id: str) -> Stored[Record]:
         """For its owner, its approvers and admins. Anyone else gets the answer of a missing one."""
@@ -86,6 +101,9 @@ class Calls:
         ):
             return stored
         raise Problem("unknown_call", "There is no such call. Only durable calls are kept, and only for a time.")
+
+    async def _with_text(self, call: Call, owner: str, limit: int | None) -> Call:
+        return replace(call, text=(await self._results.answer(owner, call, limit)).as_text()) if limit else call
 
     async def _follow(self, stored: Stored[Record], wait: float) -> Call:
         owner = stored.value.caller

@@ -1,24 +1,19 @@
 """Finding durable calls. It reads the store's labels, and only the records of the page that it returns."""
 
-import asyncio
 import heapq
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import batched
 
 from ..api.admin import AttemptSummary, CallPage, CallsQuery, CallSummary
 from ..auth import Caller
 from ..calls import content
-from ..calls.ledger import CALLS
+from ..calls.listing import CALLS, position_of, read_in_order
 from ..calls.record import Record, timestamp
 from ..gateway import Gateway
-from ..store import Listed, Unreadable
+from ..store import Listed
 from ..store.contents import user_label
 
 _LABELS = {"user", "tool", "status", "code", "created"}
-_AT_ONCE = 5
-"""A record in format 1 holds its result, which may be large."""
 
 
 async def find_calls(gateway: Gateway, reader: Caller, query: CallsQuery) -> CallPage:
@@ -34,23 +29,20 @@ async def find_calls(gateway: Gateway, reader: Caller, query: CallsQuery) -> Cal
             all(value in (None, item.labels[label]) for label, value in wanted.items())
             and query.tool in (None, tool, tool.partition("__")[2])
             and since <= float(item.labels["created"]) < until
-            and (query.cursor is None or _position(item) < query.cursor)
+            and (query.cursor is None or position_of(item) < query.cursor)
         )
 
-    page = heapq.nlargest(
-        query.limit + 1, [_position(item) async for item in gateway.store.scan(CALLS) if matches(item)]
-    )
-    rows: list[CallSummary | None] = []
-    for positions in batched(page[: query.limit], _AT_ONCE, strict=False):
-        rows += await asyncio.gather(*(_row(gateway, reader, position.partition("-")[2]) for position in positions))
-    return CallPage(list(filter(None, rows)), page[-2] if len(page) > query.limit else None)
+    found = [position_of(item) async for item in gateway.store.scan(CALLS) if matches(item)]
+    page = heapq.nlargest(query.limit + 1, found)
+    rows = [
+        _row(gateway, each.value, reader) async for _, each in read_in_order(page[: query.limit], gateway.ledger.read)
+    ]
+    return CallPage(rows, page[-2] if len(page) > query.limit else None)
 
 
 async def describe_call(gateway: Gateway, reader: Caller, call_id: str, *, with_content: bool) -> CallSummary:
     call, contents = (await gateway.calls.find(reader, call_id)).value, gateway.ledger.contents
-    row = _summary(content.without_content(call, contents))
-    if with_content or content.quotes_others(call):
-        content.audit_read(call, reader)
+    row = _row(gateway, call, reader, with_content=with_content)
     if not with_content:
         return row
     result = call.late_result if call.result is None else call.result
@@ -59,13 +51,10 @@ async def describe_call(gateway: Gateway, reader: Caller, call_id: str, *, with_
     return replace(row, arguments=arguments, result=opened)
 
 
-async def _row(gateway: Gateway, reader: Caller, call_id: str) -> CallSummary | None:
-    with suppress(Unreadable):
-        if stored := await gateway.ledger.read(call_id):
-            if content.quotes_others(stored.value):
-                content.audit_read(stored.value, reader)
-            return _summary(content.without_content(stored.value, gateway.ledger.contents))
-    return None
+def _row(gateway: Gateway, call: Record, reader: Caller, *, with_content: bool = False) -> CallSummary:
+    if with_content or content.quotes_others(call):
+        content.audit_read(call, reader)
+    return _summary(content.without_content(call, gateway.ledger.contents))
 
 
 def _summary(call: Record) -> CallSummary:
@@ -88,10 +77,6 @@ def _summary(call: Record) -> CallSummary:
             for each in call.attempts
         ],
     )
-
-
-def _position(item: Listed) -> str:
-    return f"{item.labels['created']}-{item.key.removeprefix(CALLS)}"
 
 
 def _seconds(moment: datetime | None, default: float) -> float:

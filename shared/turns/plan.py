@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from .. import jsontext
 from ..api.calls import Call, CallRequest, TurnRequest
-from ..api.limits import DEFAULT_RESULT_CHARS, MAX_CALLS_PER_TURN
+from ..api.limits import MAX_CALLS_PER_TURN
 from ..api.requests import read_json
 from ..auth import Caller
 from ..calls import Calls, Origin, Prepared
@@ -38,7 +38,7 @@ def written_calls(request: TurnRequest) -> list[Written]:
 
 
 async def plan(
-    calls: Calls, caller: Caller, turn: TurnRequest, turn_id: str, written: dict[str, Written], wait: float
+    calls: Calls, caller: Caller, turn: TurnRequest, origin: Origin, written: dict[str, Written], wait: float
 ) -> list[Plan]:
     """Admit each call. `written` has them by the ids that they get if they are durable."""
 
@@ -54,9 +54,14 @@ async def plan(
         try:
             if not name:
                 raise Problem("unknown_tool", "The call names no tool.")
-            request = CallRequest(tool=name, arguments=await _arguments(each), durable=turn.durable)
-            origin = Origin("turn", None, turn_id, call_id, adapt, turn.max_result_chars or DEFAULT_RESULT_CHARS)
-            admitted = await calls.admit(caller, request, wait, origin)
+            request = CallRequest(
+                tool=name,
+                arguments=await _arguments(each),
+                durable=turn.durable,
+                conversation=turn.conversation,
+                max_result_chars=turn.max_result_chars,
+            )
+            admitted = await calls.admit(caller, request, wait, origin._replace(call_id=call_id, adapt=adapt))
         except NotAccepted:
             raise
         except (Problem, StoreError) as error:

@@ -5,10 +5,9 @@ from typing import ClassVar
 
 from ..api.calls import Call, CallError, ProviderName
 from ..api.statuses import COMPLETED, FAILED, RUNNING
+from ..calls.listing import Filing
 from ..calls.record import Record
 from ..store import Contents
-
-TURNS = "turns/"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +37,13 @@ class TurnRecord:
     slots: tuple[Slot, ...]
     due_at: float
     is_erased: bool = False
+    conversation: str | None = None
+    created_at: float | None = None
+    """Version 0.1.0 did not note it."""
+
+    @property
+    def filing(self) -> Filing:
+        return Filing(self.owner, self.conversation, self.created_at or self.due_at, self.id)
 
     @property
     def is_open(self) -> bool:
@@ -50,7 +56,8 @@ class TurnRecord:
 
 
 def labels_of(turn: TurnRecord, contents: Contents) -> dict[str, str]:
-    return contents.labels(turn.owner) | {"status": RUNNING if turn.is_open else COMPLETED}
+    labels = contents.labels(turn.owner) | {"status": RUNNING if turn.is_open else COMPLETED}
+    return labels | {"created": f"{turn.created_at:.3f}"} if turn.created_at else labels
 
 
 def failed_call(call_id: str, tool: str, error: CallError) -> Call:

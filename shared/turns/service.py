@@ -15,8 +15,9 @@ from .. import jsontext, memory
 from ..api.calls import Turn, TurnRequest
 from ..api.limits import DEFAULT_RESULT_CHARS, DEFAULT_WAIT_SECONDS
 from ..auth import Caller
-from ..calls import Calls, Ledger, Prepared, states
+from ..calls import Calls, Ledger, Origin, Prepared, states
 from ..calls.keys import key_conflict, keyed_id
+from ..calls.listing import OPEN_TURNS, TURNS
 from ..calls.open_index import NotAccepted, OpenIndex, Place
 from ..calls.record import ID, Record
 from ..calls.results import Results
@@ -24,11 +25,11 @@ from ..calls.wording import problem_as_error
 from ..errors import Problem
 from ..store import Documents, Store, Stored, StoreError
 from .content import sealed, stowed, stowed_slot
-from .plan import plan, written_calls
-from .record import TURNS, Slot, TurnRecord, failed_call, labels_of
+from .plan import Plan, plan, written_calls
+from .record import Slot, TurnRecord, failed_call, labels_of
+from .stopping import is_stop_mark, never_started, stop_mark
 from .view import standing, unread, view
 
-_OPEN = "open/turns/"
 _PENDING_WAIT_SECONDS = 1
 """While a call cannot be started, its caller is answered this soon, so that the next poll tries again."""
 
@@ -42,7 +43,7 @@ class Turns:
             partial(labels_of, contents=ledger.contents),
             partial(sealed, contents=ledger.contents),
         )
-        self._index = OpenIndex(store, self.documents, lambda turn: Place(_OPEN, turn.due_at), ledger.clock)
+        self._index = OpenIndex(store, self.documents, lambda turn: Place(OPEN_TURNS, turn.due_at), ledger.clock)
         self._ledger = ledger
         self._calls = calls
         self._results = results
@@ -50,13 +51,12 @@ class Turns:
     async def submit(self, caller: Caller, request: TurnRequest, key: str | None) -> Turn:
         """The turn, when no call is running or the wait has run out."""
         wait = DEFAULT_WAIT_SECONDS if request.wait_seconds is None else request.wait_seconds
-        deadline = self._ledger.clock() + wait
+        now = self._ledger.clock()
         turn_id = keyed_id("turn", caller, key) if key else secrets.token_hex(16)
         written = written_calls(request)
         digest = await jsontext.adigest(request.format, written)
         by_id = {jsontext.digest(turn_id, digest, index): each for index, each in enumerate(written)}
-        plans = await plan(self._calls, caller, request, turn_id, by_id, wait)
-        inline_servers = {prepared.record.server for _, prepared in plans if prepared and prepared.inline}
+        plans = await plan(self._calls, caller, request, Origin("turn", turn_id=turn_id, created_at=now), by_id, wait)
         turn = TurnRecord(
             id=turn_id,
             owner=caller.owner,
@@ -64,34 +64,19 @@ class Turns:
             format=request.format,
             max_result_chars=request.max_result_chars or DEFAULT_RESULT_CHARS,
             slots=tuple(slot for slot, _ in plans),
-            due_at=self._ledger.clock() + self._ledger.lease + (wait if inline_servers else 0),
+            due_at=self._ledger.clock() + self._ledger.lease + (wait if _inline_servers(plans) else 0),
+            conversation=request.conversation,
+            created_at=now,
         )
-        stored, is_new = None, True
         # With a key, a refusal is stored too: the same call may have been accepted the first time that this was sent.
-        if any(
+        is_stored = request.durable or any(
             not prepared.inline if prepared else key and slot.ended and slot.ended.error for slot, prepared in plans
-        ):
-            stored, is_new = await self._create(turn)
-            if stored.value.request != digest:
-                raise key_conflict()
-        if stored and not is_new:
-            turn = await self._start_pending(stored)
-        else:
-            slots = (stored.value if stored else turn).slots
-            distinct = {slot.call_id: (slot, prepared) for slot, (_, prepared) in zip(slots, plans, strict=True)}
-            with self._calls.requests.seat(caller.owner, inline_servers):  # Its reads are one request, and share it.
-                started = await asyncio.gather(*(self._start(*each, wait) for each in distinct.values()))
-            by_call = {slot.call_id: slot for slot in started}
-            turn = replace(turn, slots=tuple(by_call[slot.call_id] for slot in slots))
-            if stored:
-                turn = await self._note_started(stored, turn)
-            elif not all(slot.ended for slot in turn.slots):  # A read has been handed to the orchestrator.
-                turn = replace(turn, id=secrets.token_hex(16))  # Reads take no key.
-                await self.documents.create(turn.id, await stowed(turn, self._ledger.contents))
+        )
+        turn = await (self._run_stored(turn, plans, wait) if is_stored else self._run_reads(turn, plans, wait, key))
         try:
-            return await self._follow(caller, turn, deadline - self._ledger.clock(), lambda seen: not seen.is_running)
+            return await self._follow(caller, turn, now + wait - self._ledger.clock(), lambda seen: not seen.is_running)
         except StoreError:
-            if not stored and all(slot.ended for slot in turn.slots):
+            if not is_stored and all(slot.ended for slot in turn.slots):
                 raise
             return unread(turn)  # The turn has been accepted, so a refusal would be false.
 
@@ -103,9 +88,21 @@ class Turns:
         )
 
     async def cancel(self, caller: Caller, turn_id: str) -> Turn:
-        turn = await self.cancel_pending(await self._find(caller, turn_id))
-        ended = await asyncio.gather(*map(self._ledger.cancel, await self._records(turn)))
-        return await view(turn, [each.value for each in ended], caller, self._ledger, self._results)
+        return await self.show(*await self._cancel(await self._find(caller, turn_id)), caller)
+
+    async def cancel_by_key(self, caller: Caller, key: str) -> Turn:
+        """See `stopping.py`."""
+        mark = stop_mark(keyed_id("turn", caller, key), caller.owner, self._ledger.clock())
+        stored, _ = await self.documents.create(mark.id, mark)
+        return await self.show(*await self._cancel(stored), caller)
+
+    async def show(self, turn: TurnRecord, records: list[Record], reader: Caller) -> Turn:
+        return await view(turn, records, reader, self._ledger, self._results)
+
+    async def records(self, turn: TurnRecord) -> list[Stored[Record]]:
+        """Those of its durable calls."""
+        ids = dict.fromkeys(slot.call_id for slot in turn.slots if not slot.ended)
+        return list(filter(None, await asyncio.gather(*map(self._ledger.read, ids))))
 
     async def cancel_pending(self, stored: Stored[TurnRecord]) -> TurnRecord:
         for slot in stored.value.slots:
@@ -117,9 +114,43 @@ class Turns:
 
     async def sweep(self, *, after_outage: bool) -> None:
         """Start the calls of turns whose request died, and which nobody is asking about."""
-        async for stored in self._index.scan(_OPEN, lambda labels: True):  # A turn is open only for a moment.
+        async for stored in self._index.scan(OPEN_TURNS, lambda labels: True):  # A turn is open only for a moment.
             if after_outage or self._ledger.clock() >= stored.value.due_at:
                 await self._start_pending(stored)
+
+    async def _run_stored(self, turn: TurnRecord, plans: list[Plan], wait: float) -> TurnRecord:
+        stored, is_new = await self._create(turn)
+        if is_stop_mark(stored.value):
+            stopped = await stowed(never_started(turn, self._ledger.clock()), self._ledger.contents)
+            latest, _ = await self.documents.change(
+                turn.id, lambda found: stopped if found is None or is_stop_mark(found) else None, stored
+            )
+            stored = latest or stored
+        if stored.value.request != turn.request:
+            raise key_conflict()
+        if not is_new:
+            return await self._start_pending(stored)
+        return await self._note_started(stored, await self._start_all(stored.value, plans, wait))
+
+    async def _run_reads(self, turn: TurnRecord, plans: list[Plan], wait: float, key: str | None) -> TurnRecord:
+        """Such a turn is stored only if a read is handed to the orchestrator. Reads take no key, so nor does its id."""
+        keyed = turn.id
+        if key:
+            turn = replace(turn, id=secrets.token_hex(16))
+            plans = [(slot, p and replace(p, record=replace(p.record, turn_id=turn.id))) for slot, p in plans]
+        turn = await self._start_all(turn, plans, wait)
+        if not all(slot.ended for slot in turn.slots):
+            stored, _ = await self._create(turn)
+            if key and (found := await self.documents.read(keyed)) and is_stop_mark(found.value):
+                await self._cancel(stored)
+        return turn
+
+    async def _start_all(self, turn: TurnRecord, plans: list[Plan], wait: float) -> TurnRecord:
+        distinct = {slot.call_id: (slot, prepared) for slot, (_, prepared) in zip(turn.slots, plans, strict=True)}
+        with self._calls.requests.seat(turn.owner, _inline_servers(plans)):  # Its reads are one request, and share it.
+            started = await asyncio.gather(*(self._start(*each, wait) for each in distinct.values()))
+        by_call = {slot.call_id: slot for slot in started}
+        return replace(turn, slots=tuple(by_call[slot.call_id] for slot in turn.slots))
 
     async def _create(self, turn: TurnRecord) -> tuple[Stored[TurnRecord], bool]:
         try:
@@ -130,13 +161,13 @@ class Turns:
 
     async def _follow(self, caller: Caller, turn: TurnRecord, seconds: float, until: Callable[[Turn], bool]) -> Turn:
         seconds = min(seconds, _PENDING_WAIT_SECONDS) if turn.is_open else seconds
-        watched = await self._records(turn)
+        watched = await self.records(turn)
         records = await self._calls.wait(caller.owner, watched, seconds, lambda seen: until(standing(turn, seen)))
-        return await view(turn, records, caller, self._ledger, self._results)
+        return await self.show(turn, records, caller)
 
-    async def _records(self, turn: TurnRecord) -> list[Stored[Record]]:
-        ids = dict.fromkeys(slot.call_id for slot in turn.slots if not slot.ended)
-        return list(filter(None, await asyncio.gather(*map(self._ledger.read, ids))))
+    async def _cancel(self, stored: Stored[TurnRecord]) -> tuple[TurnRecord, list[Record]]:
+        turn = await self.cancel_pending(stored)
+        return turn, [each.value for each in await asyncio.gather(*map(self._ledger.cancel, await self.records(turn)))]
 
     async def _start(self, slot: Slot, prepared: Prepared | None = None, wait: float = 0) -> Slot:
         """The slot, once its call has ended inline or been accepted; or as it was, if the store is failing."""
@@ -189,3 +220,7 @@ class Turns:
                 "unknown_turn", "There is no such turn. Only one with a durable call is kept, and only for a time."
             )
         return stored
+
+
+def _inline_servers(plans: list[Plan]) -> set[str]:
+    return {prepared.record.server for _, prepared in plans if prepared and prepared.inline}

@@ -25,17 +25,17 @@ def standing(turn: TurnRecord, records: list[Record]) -> Turn:
     if any(record.is_running for record in records) or any(s.pending and s.call_id not in known for s in turn.slots):
         status = RUNNING
     version = sum(slot.ended is not None for slot in turn.slots) + sum(record.revision + 1 for record in records)
-    return Turn(turn.id, status, version, [], None)
+    return Turn(turn.id, status, version, [], None, conversation=turn.conversation)
 
 
 def unread(turn: TurnRecord) -> Turn:
     """For a turn that has been accepted, when the store cannot say how it stands."""
-    calls = [replace(_running(slot), durable=not slot.ended, tool_call_id=slot.tool_call_id) for slot in turn.slots]
-    return Turn(turn.id, RUNNING, 0, calls, None)
+    calls = [_within(turn, slot, replace(_running(slot), durable=not slot.ended)) for slot in turn.slots]
+    return Turn(turn.id, RUNNING, 0, calls, None, conversation=turn.conversation)
 
 
 async def view(turn: TurnRecord, records: list[Record], reader: Caller, ledger: Ledger, results: Results) -> Turn:
-    """With its calls opened, and its messages if it has ended.
+    """With its calls opened, and its messages once none is running.
 
     One answer carries only so much. A result that does not fit is shortened to the preview that the model gets. Those
     are read first and one at a time, so that nothing waits for memory while it holds some.
@@ -46,7 +46,7 @@ async def view(turn: TurnRecord, records: list[Record], reader: Caller, ledger: 
     async def open_slot(slot: Slot, *, is_whole: bool) -> tuple[Call, Answer]:
         record = by_id.get(slot.call_id)
         if record:
-            call = await content.shown(record, ledger.contents, reader, ledger.clock(), is_covered=is_whole)
+            call = await ledger.show(record, reader, is_covered=is_whole)
         elif slot.ended:
             call = replace(slot.ended, error=content.open_error(slot.ended.error, slot.call_id, ledger.contents))
             if slot.result:
@@ -54,7 +54,7 @@ async def view(turn: TurnRecord, records: list[Record], reader: Caller, ledger: 
                 call.result = await content.open_result(slot.result, slot.call_id, ledger.contents, party)
         else:
             call = _running(slot) if slot.pending else failed_call(slot.call_id, slot.tool, _REMOVED)
-        if is_whole and seen.is_open:
+        if is_whole and seen.is_running:
             return call, Answer("")
         limit = turn.max_result_chars if is_whole else min(turn.max_result_chars, DEFAULT_RESULT_CHARS)
         answer = await results.answer(turn.owner, call, limit, slot.result)
@@ -74,9 +74,15 @@ async def view(turn: TurnRecord, records: list[Record], reader: Caller, ledger: 
     await memory.cover(weight, reader.owner)
     for slot in whole:
         opened[slot.call_id] = await open_slot(slot, is_whole=True)
-    calls = [replace(opened[slot.call_id][0], tool_call_id=slot.tool_call_id) for slot in turn.slots]
-    answers = [(slot.tool_call_id, opened[slot.call_id][1]) for slot in turn.slots]
-    return replace(seen, calls=calls, messages=None if seen.is_open else PROVIDERS[turn.format].reply(answers))
+    seen = replace(seen, calls=[_within(turn, slot, opened[slot.call_id][0]) for slot in turn.slots])
+    if seen.is_running:
+        return seen
+    messages = PROVIDERS[turn.format].reply([(slot.tool_call_id, opened[slot.call_id][1]) for slot in turn.slots])
+    return replace(seen, messages_so_far=messages) if seen.is_open else replace(seen, messages=messages)
+
+
+def _within(turn: TurnRecord, slot: Slot, call: Call) -> Call:
+    return replace(call, tool_call_id=slot.tool_call_id, conversation=turn.conversation)
 
 
 def _running(slot: Slot) -> Call:

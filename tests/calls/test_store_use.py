@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from shared.api.limits import MAX_APPROVAL_LIST_BYTES
+from shared.api.limits import MAX_LIST_BYTES
 
 from ..support import scripted as do
 from ..support.harness import ADMIN, COLLEAGUE, MANAGER, SELLER, eventually, user
@@ -94,11 +94,11 @@ async def test_an_admins_search_reads_no_result(gateway, server, store):
 
 
 async def test_large_arguments_cannot_crowd_a_small_call_off_an_approvers_list(gateway):
-    for _ in range(MAX_APPROVAL_LIST_BYTES // (3 * 2**20) + 2):
+    for _ in range(MAX_LIST_BYTES // (3 * 2**20) + 2):
         await gateway.call(READ, {"text": "x" * 3 * 2**20})
     small = await gateway.call(READ, who=COLLEAGUE)
     response = await gateway.send("GET", "approvals", MANAGER)
-    assert len(response.content) < MAX_APPROVAL_LIST_BYTES
+    assert len(response.content) < MAX_LIST_BYTES
     assert response.json()["calls"][-1]["id"] == small["id"]
 
 

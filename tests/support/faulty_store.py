@@ -13,6 +13,7 @@ class FaultyStore:
         """For each coming write of a call's record: `ok`, `refused`, `lost before` or `lost after` its commit."""
         self.counts = Counter()
         self.reads, self.bytes_written = Counter(), 0
+        self.scanned = []
         self.before_put = None
         """Awaited with the key and the data of each write."""
 
@@ -49,6 +50,7 @@ class FaultyStore:
 
     def scan(self, folder):
         self._begin("scan")
+        self.scanned.append(folder)
         return self._store.scan(folder)
 
     async def close(self):

@@ -1,7 +1,8 @@
 """Making a call, and following it."""
 
-from ...api.calls import ApprovalRequest, Call, CallList, CallRequest, WaitQuery
+from ...api.calls import ApprovalRequest, Call, CallList, CallRequest, ConversationQuery, ListQuery, OwnCalls, WaitQuery
 from ...calls import Origin, approvals
+from ...operations.own_work import own_calls
 from ..http import Reply, Request, route
 
 _CALL = {200: Call, 202: Call}
@@ -23,6 +24,12 @@ async def create_call(request: Request, body: CallRequest) -> Reply:
     return _reply(await request.gateway.calls.submit(request.caller, body, origin))
 
 
+@route("GET", "api/v1/calls", {200: OwnCalls}, starts_calls=True)
+async def list_own_calls(request: Request, query: ListQuery) -> OwnCalls:
+    """The caller's durable calls, newest first."""
+    return await own_calls(request.gateway, request.caller, query)
+
+
 @route("GET", "api/v1/calls/{id}", _CALL, starts_calls=True)
 async def get_call(request: Request, query: WaitQuery) -> Reply:
     """A durable call, as soon as it has ended or the wait has run out."""
@@ -36,9 +43,9 @@ async def cancel_call(request: Request) -> Call:
 
 
 @route("GET", "api/v1/approvals", {200: CallList})
-async def list_approvals(request: Request) -> CallList:
+async def list_approvals(request: Request, query: ConversationQuery) -> CallList:
     """The calls that are waiting for this caller's decision, with their exact arguments."""
-    return CallList(await approvals.waiting_for(request.gateway.ledger, request.caller))
+    return CallList(await approvals.waiting_for(request.gateway.ledger, request.caller, query.conversation))
 
 
 @route("POST", "api/v1/calls/{id}/approval", {200: Call}, starts_calls=True)
@@ -46,4 +53,5 @@ async def decide_call(request: Request, body: ApprovalRequest) -> Call:
     """Approve or deny a held call. The same decision again is harmless."""
     gateway, caller = request.gateway, request.caller
     stored = await gateway.calls.find(caller, request.param("id"))
-    return await approvals.decide(gateway.ledger, caller, stored, body.approved, body.reason)
+    decided = await approvals.decide(gateway.ledger, caller, stored, body.approved, body.reason)
+    return await gateway.calls.show(decided, caller)

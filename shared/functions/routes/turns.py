@@ -1,6 +1,8 @@
 """A model's whole turn."""
 
-from ...api.calls import Turn, TurnQuery, TurnRequest
+from ...api.calls import ListQuery, OwnTurns, Turn, TurnQuery, TurnRequest
+from ...errors import Problem
+from ...operations.own_work import own_turns
 from ..http import Reply, Request, route
 from .calls import progress_reply
 
@@ -17,6 +19,12 @@ async def create_turn(request: Request, body: TurnRequest) -> Reply:
     return _reply(await request.gateway.turns.submit(request.caller, body, request.headers.get("idempotency-key")))
 
 
+@route("GET", "api/v1/turns", {200: OwnTurns}, starts_calls=True)
+async def list_own_turns(request: Request, query: ListQuery) -> OwnTurns:
+    """The caller's stored turns, newest first."""
+    return await own_turns(request.gateway, request.caller, query)
+
+
 @route("GET", "api/v1/turns/{id}", _TURN, starts_calls=True)
 async def get_turn(request: Request, query: TurnQuery) -> Reply:
     """A turn that has a durable call."""
@@ -27,3 +35,11 @@ async def get_turn(request: Request, query: TurnQuery) -> Reply:
 async def cancel_turn(request: Request) -> Turn:
     """Cancel the calls that are open, and return the finished turn."""
     return await request.gateway.turns.cancel(request.caller, request.param("id"))
+
+
+@route("DELETE", "api/v1/turns", {200: Turn}, starts_calls=True, headers=("idempotency-key",))
+async def cancel_turn_by_key(request: Request) -> Turn:
+    """Cancel the turn that has this `Idempotency-Key`. If its request has not arrived yet, it will start nothing."""
+    if not (key := request.headers.get("idempotency-key")):
+        raise Problem("invalid_request", "Say which turn: by its id in the path, or by its Idempotency-Key.")
+    return await request.gateway.turns.cancel_by_key(request.caller, key)

@@ -1,0 +1,43 @@
+"""Finding one's own calls and turns again, as a chat does after a reload."""
+
+from ..api.calls import ListQuery, OwnCalls, OwnTurns
+from ..auth import Caller
+from ..calls.listing import CALLS, TURNS, Found
+from ..calls.record import Record
+from ..gateway import Gateway
+from ..pacing import paced
+from ..store import Stored
+from ..turns.record import TurnRecord
+from ..turns.stopping import is_stop_mark
+from ..turns.view import standing
+
+
+async def own_calls(gateway: Gateway, caller: Caller, query: ListQuery) -> OwnCalls:
+    async def find(call_id: str) -> Found[Record] | None:
+        if (stored := await gateway.ledger.read_own(caller, call_id)) is None:
+            return None
+        (call,) = await _current(gateway, caller, [stored])
+        return Found(call, call.conversation, call.is_open, call.shown_content)
+
+    page, cursor = await gateway.lists.page(CALLS, caller.owner, query, find)
+    calls = [await gateway.calls.show(call, caller, is_covered=len(page) > 1) async for call in paced(page, "lists")]
+    return OwnCalls(calls, cursor)
+
+
+async def own_turns(gateway: Gateway, caller: Caller, query: ListQuery) -> OwnTurns:
+    async def find(turn_id: str) -> Found[tuple[TurnRecord, list[Record]]] | None:
+        stored = await gateway.turns.documents.read(turn_id)
+        if stored is None or (turn := stored.value).owner != caller.owner or is_stop_mark(turn):
+            return None
+        calls = await _current(gateway, caller, await gateway.turns.records(turn))
+        content: list[object] = [each for call in calls for each in call.shown_content]
+        content += [slot.result or (slot.ended and slot.ended.result) for slot in turn.slots]
+        return Found((turn, calls), turn.conversation, standing(turn, calls).is_open, content)
+
+    page, cursor = await gateway.lists.page(TURNS, caller.owner, query, find)
+    return OwnTurns([await gateway.turns.show(*each, caller) async for each in paced(page, "lists")], cursor)
+
+
+async def _current(gateway: Gateway, caller: Caller, stored: list[Stored[Record]]) -> list[Record]:
+    """With what time has done to them: an approval that has expired is not open."""
+    return await gateway.calls.wait(caller.owner, stored, 0, lambda calls: True)

@@ -1,0 +1,40 @@
+"""Stopping a turn by its idempotency key, before its caller has learnt its id.
+
+The stop may overtake the turn's own request. So where there is no turn, it leaves a **stop mark** under the turn's id:
+a record with no request. The turn's request then finds its id taken, and starts nothing.
+"""
+
+from dataclasses import replace
+
+from ..api.limits import DEFAULT_RESULT_CHARS
+from ..calls import states
+from .record import Slot, TurnRecord
+
+
+def stop_mark(turn_id: str, owner: str, now: float) -> TurnRecord:
+    return TurnRecord(
+        id=turn_id,
+        owner=owner,
+        request="",
+        format="openai",
+        max_result_chars=DEFAULT_RESULT_CHARS,
+        slots=(),
+        due_at=now,
+        created_at=now,
+    )
+
+
+def is_stop_mark(turn: TurnRecord) -> bool:
+    return not turn.request
+
+
+def never_started(turn: TurnRecord, now: float) -> TurnRecord:
+    """With each call that was to start cancelled instead, so that the model still gets an answer to it."""
+
+    def cancelled(slot: Slot) -> Slot:
+        if slot.pending is None:
+            return slot
+        call = states.cancelled(slot.pending, now) or slot.pending
+        return replace(slot, pending=None, ended=call.as_call(now, durable=False))
+
+    return replace(turn, slots=tuple(map(cancelled, turn.slots)))
