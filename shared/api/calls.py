@@ -73,6 +73,21 @@ class WaitQuery(Query):
     wait_seconds: Wait = 0
 
 
+class McpQuery(Query):
+    """The options in the address of `/mcp`."""
+
+    mode: Literal["search"] | None = None
+    wait_seconds: Wait | None = None
+    max_result_chars: int | None = Field(None, ge=1)
+    errors: Literal["text"] | None = None
+    """Send no result as `isError`, for frameworks that hide such a one's text from the model."""
+
+    @property
+    def rewords(self) -> bool:
+        """Whether a result that is no error may be the gateway's text, and so not meet the tool's `outputSchema`."""
+        return bool(self.errors or self.max_result_chars)
+
+
 class ConversationQuery(Query):
     conversation: Conversation | None = None
 

@@ -94,8 +94,7 @@ class Builtins:
         else:
             offset, limit = int(arguments.get("offset", 0)), min(page, int(arguments.get("limit", page)))
             answer = await self._results.read(caller, arguments["handle"], offset, limit, request.wait_seconds or 0)
-            images = [{"type": "image", "mimeType": kind, "data": data} for kind, data in answer.images]
-            result = {"content": [{"type": "text", "text": answer.text}, *images], "isError": answer.is_error}
+            result = answer.as_result()
         call_id = secrets.token_hex(16)
         audit(
             "call",

@@ -48,7 +48,9 @@ class Results:
 
     async def answer(self, owner: str, call: Call, limit: int, sealed: str | None = None) -> Answer:
         """What the model is told, in about `limit` characters. `sealed` is the call's result, if it has been kept."""
-        answer = await answer_to(call)
+        return await self.shorten(owner, call, await answer_to(call), limit, sealed)
+
+    async def shorten(self, owner: str, call: Call, answer: Answer, limit: int, sealed: str | None = None) -> Answer:
         if len(answer.text) <= limit or call.result is None or call.tool == READ_RESULT:
             return answer
         try:

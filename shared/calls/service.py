@@ -77,6 +77,10 @@ class Calls:
             self._lanes.learn(call)
         return calls
 
+    async def current(self, owner: str, stored: list[Stored[Record]]) -> list[Record]:
+        """With what time has done to them, such as the expiry of an approval."""
+        return await self.wait(owner, stored, 0, lambda calls: True)
+
     async def get(self, caller: Caller, call_id: str, wait: float = 0) -> Call:
         stored = await self.find(caller, call_id)
         (call,) = await self.wait(caller.owner, [stored], wait, lambda calls: not calls[0].is_open)

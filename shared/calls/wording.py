@@ -55,6 +55,11 @@ class Answer:
     def as_text(self) -> str:
         return "\n".join([self.text, *(f"[An image ({kind}) that cannot be shown here.]" for kind, _ in self.images)])
 
+    def as_result(self) -> Object:
+        """As an MCP tool gives one."""
+        images = [{"type": "image", "mimeType": kind, "data": data} for kind, data in self.images]
+        return {"content": [{"type": "text", "text": self.text}, *images], "isError": self.is_error}
+
 
 async def answer_to(call: Call) -> Answer:
     if call.error:

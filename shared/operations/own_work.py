@@ -6,7 +6,6 @@ from ..calls.listing import CALLS, TURNS, Found
 from ..calls.record import Record
 from ..gateway import Gateway
 from ..pacing import paced
-from ..store import Stored
 from ..turns.record import TurnRecord
 from ..turns.stopping import is_stop_mark
 from ..turns.view import standing
@@ -16,7 +15,7 @@ async def own_calls(gateway: Gateway, caller: Caller, query: ListQuery) -> OwnCa
     async def find(call_id: str) -> Found[Record] | None:
         if (stored := await gateway.ledger.read_own(caller, call_id)) is None:
             return None
-        (call,) = await _current(gateway, caller, [stored])
+        (call,) = await gateway.calls.current(caller.owner, [stored])
         return Found(call, call.conversation, call.is_open, call.shown_content)
 
     page, cursor = await gateway.lists.page(CALLS, caller.owner, query, find)
@@ -29,15 +28,10 @@ async def own_turns(gateway: Gateway, caller: Caller, query: ListQuery) -> OwnTu
         stored = await gateway.turns.documents.read(turn_id)
         if stored is None or (turn := stored.value).owner != caller.owner or is_stop_mark(turn):
             return None
-        calls = await _current(gateway, caller, await gateway.turns.records(turn))
+        calls = await gateway.calls.current(caller.owner, await gateway.turns.records(turn))
         content: list[object] = [each for call in calls for each in call.shown_content]
         content += [slot.result or (slot.ended and slot.ended.result) for slot in turn.slots]
         return Found((turn, calls), turn.conversation, standing(turn, calls).is_open, content)
 
     page, cursor = await gateway.lists.page(TURNS, caller.owner, query, find)
     return OwnTurns([await gateway.turns.show(*each, caller) async for each in paced(page, "lists")], cursor)
-
-
-async def _current(gateway: Gateway, caller: Caller, stored: list[Stored[Record]]) -> list[Record]:
-    """With what time has done to them: an approval that has expired is not open."""
-    return await gateway.calls.wait(caller.owner, stored, 0, lambda calls: True)

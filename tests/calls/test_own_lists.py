@@ -129,7 +129,7 @@ async def test_retention_leaves_nothing_of_a_conversation_but_what_is_open(launc
     await start(gateway, "turns", WRITE, conversation=CHAT)
     held = await start(gateway, "turns", HELD, conversation="another")
     await eventually(lambda: store.counts["delete"] >= 3)
-    later = await launch(parts={"roles": ["http"], "clock": lambda: time.time() + 26 * 3600})
+    later = await launch(parts={"roles": ["http", "backend"], "clock": lambda: time.time() + 26 * 3600})
     await ids(later, "calls", COLLEAGUE)  # The timer would bring the durable client's binding, as a request does.
     await later.gateway.remove_old_records()
     assert len([item async for item in store.scan("conversations/")]) == 2

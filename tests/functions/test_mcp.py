@@ -220,3 +220,58 @@ async def test_a_clients_trace_goes_on_to_the_server(gateway, server):
     traceparent = f"00-{'a' * 32}-{'b' * 16}-01"
     await rpc(gateway, "tools/call", modern=False, name=READ, _meta={"traceparent": traceparent})
     assert server.runs[0].headers["traceparent"] == traceparent
+
+
+@pytest.mark.parametrize(
+    "answer", [do.run_and_drop, do.result({"content": [], "isError": True, "structuredContent": {}})]
+)
+async def test_with_errors_as_text_a_failure_is_an_ordinary_result_that_says_so(gateway, server, answer):
+    server.script.append(answer)
+    result = await rpc(gateway, "tools/call", path="/mcp?errors=text", name=WRITE)
+    assert not result["isError"]
+    assert "structuredContent" not in result
+    assert re.match("The call failed|The tool reported an error", result["content"][0]["text"])
+
+
+@pytest.mark.parametrize(("name", "arguments"), [("nothing", {}), ("gateway__read_result", {"handle": 1})])
+async def test_with_errors_as_text_so_is_a_refusal(gateway, name, arguments):
+    result = await rpc(gateway, "tools/call", path="/mcp?errors=text", name=name, arguments=arguments)
+    assert not result["isError"]
+    assert "did not run" in result["content"][0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("query", "is_listed"),
+    [("", True), ("wait_seconds=3", True), ("errors=text", False), ("max_result_chars=9", False)],
+)
+async def test_an_output_schema_is_listed_only_where_every_success_will_meet_it(scripted, launch, query, is_listed):
+    gateway = await launch((await scripted([tool(READ) | {"outputSchema": {"type": "object"}}])).entry())
+    assert ("outputSchema" in (await rpc(gateway, "tools/list", path=f"/mcp?{query}"))["tools"][0]) == is_listed
+
+
+@pytest.mark.parametrize("tasks", [False, True])
+async def test_a_large_result_is_a_preview_and_a_handle_and_a_small_one_is_whole(gateway, server, tasks):
+    async def ended():
+        return (await rpc(gateway, "tasks/get", taskId=result["taskId"], **options)).get("result")
+
+    options, gate = {"path": "/mcp?max_result_chars=1000&wait_seconds=0.5", "tasks": tasks}, asyncio.Event()
+    assert "structuredContent" in await rpc(gateway, "tools/call", name=READ, path="/mcp?max_result_chars=1000")
+    server.script.append(do.after(gate))
+    result = await rpc(gateway, "tools/call", name=WRITE, arguments={"text": "x" * 5000}, **options)
+    gate.set()
+    if tasks:
+        result = await eventually(ended)
+    else:
+        handle = re.search(r'still running.*handle "(\w+)"', result["content"][0]["text"])[1]
+        await gateway.ended({"id": handle})
+        result = await rpc(gateway, "tools/call", name="gateway__read_result", arguments={"handle": handle}, **options)
+    assert "structuredContent" not in result
+    assert 500 < len(result["content"][0]["text"]) <= 1000
+    assert "gateway__read_result" in result["content"][0]["text"]
+
+
+@pytest.mark.parametrize("query", ["mode=all", "errors=no", "wait_seconds=999", "max_result_chars=0", "error=text"])
+async def test_a_wrong_option_is_named(gateway, query):
+    response = await gateway.http.post(f"/mcp?{query}", headers=ACCEPT | SELLER, json={})
+    assert response.status_code == 400
+    assert query.partition("=")[0] in response.json()["detail"]

@@ -9,19 +9,19 @@ from mcp.server.transport_security import TransportSecuritySettings
 from mcp_types import INVALID_REQUEST, PARSE_ERROR
 
 from ... import jsontext
+from ...api.calls import McpQuery
 from ...api.limits import MAX_REQUEST_BYTES, SMALL_VALUE_BYTES
 from ...errors import Problem
 from ..http import Reply, Request, read_body
-from .server import SERVER, Invocation
+from .invocation import Invocation
+from .server import SERVER
 
 # The route has checked Host and Origin, by the rule that the rest of the gateway uses.
 _SECURITY = TransportSecuritySettings(enable_dns_rebinding_protection=False)
 
 
-async def serve(request: Request) -> Reply:
-    if request.http.params.get("mode", "search") != "search":
-        raise Problem("invalid_request", "mode: the only one is search.")
-    invocation = Invocation(request)
+async def serve(request: Request, options: McpQuery) -> Reply:
+    invocation = Invocation(request, options)
     try:
         shown = await _for_sdk(invocation)
     except Problem as problem:

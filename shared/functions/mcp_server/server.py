@@ -1,57 +1,39 @@
 """The SDK's server, built once. It checks each request and frames each answer; the gateway supplies what is inside."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any
 
 import mcp_types as types
 from mcp import MCPError, Method
-from mcp.server.context import CallNext, ServerRequestContext
+from mcp.server.context import CallNext
 from mcp.server.lowlevel import Server
 
 from ... import __version__, jsontext
 from ...jsontext import Object
-from ..http import Request, audit_refusal
+from ..http import audit_refusal
 from . import tasks, tools
-
-type Context = ServerRequestContext[Any, Any]
-
-
-@dataclass(slots=True)
-class Invocation:
-    """One HTTP request to `/mcp`, and the result that the gateway has for it."""
-
-    request: Request
-    arguments: Object | None = None
-    """Large ones, which the SDK was not shown."""
-    result: Object | None = None
-    large_result: Object | None = None
-    """Framed, to be sent in place of the empty one that the SDK has written."""
+from .invocation import Context, Invocation, invocation_of
+from .results import refusal_result
 
 
-def _invocation(context: Context) -> Invocation:
-    invocation: Invocation = getattr(context.request, "scope", {})["gateway"]
-    return invocation
-
-
-def _whole(handler: Callable[[Request, Context, Any], Awaitable[Object]], empty: Any) -> Any:
+def _whole(handler: Callable[[Invocation, Context, Any], Awaitable[Object]], empty: Any) -> Any:
     """The SDK's result types drop the fields that they do not know. So it is given an empty result to frame, and
     `_fill_in` puts the real one inside that frame."""
 
     async def handle(context: Context, params: Any) -> Any:
-        invocation = _invocation(context)
+        invocation = invocation_of(context)
         if invocation.arguments is not None:
             params = params.model_copy(update={"arguments": invocation.arguments})
         try:
-            invocation.result = await handler(invocation.request, context, params)
+            invocation.result = await handler(invocation, context, params)
         except MCPError:
             raise
         except Exception as error:  # noqa: BLE001
             problem = audit_refusal(invocation.request.caller, "serve_mcp", error)
-            if context.method != "tools/call" or problem.code == "unknown_tool":
+            if context.method != "tools/call" or (problem.code == "unknown_tool" and not invocation.options.errors):
                 code = types.INTERNAL_ERROR if problem.status >= 500 else types.INVALID_PARAMS
                 raise MCPError(code, problem.detail) from None
-            invocation.result = tools.refusal_result(problem)
+            invocation.result = refusal_result(problem, invocation.options)
         return empty
 
     return handle
@@ -59,7 +41,7 @@ def _whole(handler: Callable[[Request, Context, Any], Awaitable[Object]], empty:
 
 async def _fill_in(ctx: Context, call_next: CallNext) -> Any:
     frame: Any = await call_next(ctx)
-    result = _invocation(ctx).result
+    result = invocation_of(ctx).result
     if result is None:
         return frame
     stamps = {key: value for key, value in frame.items() if key in ("resultType", "ttlMs", "cacheScope")}
@@ -68,7 +50,7 @@ async def _fill_in(ctx: Context, call_next: CallNext) -> Any:
     framed = stamps | result | ({"_meta": meta} if meta else {})
     if jsontext.is_small(framed):
         return framed
-    _invocation(ctx).large_result = framed
+    invocation_of(ctx).large_result = framed
     return frame
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import mcp_types as types
 from mcp import MCPError
-from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from ...api.calls import Call
@@ -15,12 +14,11 @@ from ...errors import Problem
 from ...jsontext import Object
 from ...store import Stored
 from ..http import Request
+from .invocation import Context, Invocation
 from .results import result_of
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 POLL_MILLISECONDS = 1000
-
-type Context = ServerRequestContext[Any, Any]
 
 
 class TaskParams(types.RequestParams):
@@ -39,8 +37,8 @@ def declares(context: Context, *capability: str) -> bool:
     return declared is not None and context.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
-def describe(request: Request, call: Call, created_at: float) -> Object:
-    gateway = request.gateway
+async def describe(invocation: Invocation, call: Call, created_at: float) -> Object:
+    gateway = invocation.request.gateway
     task: Object = {
         "taskId": call.id,
         "status": "working",
@@ -58,31 +56,33 @@ def describe(request: Request, call: Call, created_at: float) -> Object:
         return task | ({"statusMessage": note} if note else {})
     if call.error and call.status == CANCELLED:
         return task | {"status": "cancelled", "statusMessage": explain_failure(call.error)}
-    if call.error and call.error.code == "upstream_error":  # The extension keeps `failed` for a protocol's errors.
+    # The extension keeps `failed` for a protocol's errors.
+    if call.error and call.error.code == "upstream_error" and not invocation.options.errors:
         return task | {
             "status": "failed",
             "error": {"code": types.INTERNAL_ERROR, "message": explain_failure(call.error)},
         }
-    return task | {"status": "completed", "result": {"resultType": "complete", **result_of(call, modern=True)}}
+    result = await result_of(invocation, call, modern=True)
+    return task | {"status": "completed", "result": {"resultType": "complete", **result}}
 
 
-async def _get(request: Request, context: Context, params: TaskParams) -> Object:
+async def _get(invocation: Invocation, context: Context, params: TaskParams) -> Object:
     require_declared(context)
-    calls, caller = request.gateway.calls, request.caller
-    (record,) = await calls.wait(caller.owner, [await _find(request, params.task_id)], 0, lambda seen: True)
-    return describe(request, await request.gateway.ledger.show(record, caller), record.created_at)
+    gateway, caller = invocation.request.gateway, invocation.request.caller
+    (record,) = await gateway.calls.current(caller.owner, [await _find(invocation.request, params.task_id)])
+    return await describe(invocation, await gateway.ledger.show(record, caller), record.created_at)
 
 
-async def _cancel(request: Request, context: Context, params: TaskParams) -> Object:
+async def _cancel(invocation: Invocation, context: Context, params: TaskParams) -> Object:
     require_declared(context)
-    await request.gateway.ledger.cancel(await _find(request, params.task_id))
+    await invocation.request.gateway.ledger.cancel(await _find(invocation.request, params.task_id))
     return {}
 
 
-async def _update(request: Request, context: Context, params: TaskParams) -> Object:
+async def _update(invocation: Invocation, context: Context, params: TaskParams) -> Object:
     """No task of ours asks for input, so there is nothing to answer: least of all an approval."""
     require_declared(context)
-    await _find(request, params.task_id)
+    await _find(invocation.request, params.task_id)
     return {}
 
 

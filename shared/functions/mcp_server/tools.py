@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import mcp_types as types
 from mcp import MCPError
-from mcp.server.context import ServerRequestContext
 from mcp.shared.inbound import validate_mcp_param_headers
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
@@ -18,7 +16,7 @@ from ...auth.caller import traceparent_of
 from ...calls import Origin, Prepared
 from ...calls.builtins import BUILTINS, CALL_TOOL
 from ...calls.lanes import MIN_INLINE_WAIT_SECONDS
-from ...calls.wording import READ_RESULT, explain_failure, problem_as_error
+from ...calls.wording import READ_RESULT
 from ...catalog import Tool
 from ...errors import Problem
 from ...jsontext import Object
@@ -26,17 +24,17 @@ from ...pacing import paced
 from ...store import Stored
 from ..http import Request
 from . import tasks
-from .results import error_result, result_of, with_twin_note
+from .invocation import Context, Invocation
+from .results import result_of
 
 PAGE_SIZE = 500
 TASK_AFTER_SECONDS = 1
 """A durable call that takes longer becomes a task, for a client that can follow one."""
 
 
-async def list_page(
-    request: Request, context: ServerRequestContext[Any, Any], params: types.PaginatedRequestParams
-) -> Object:
-    if request.http.params.get("mode") == "search":
+async def list_page(invocation: Invocation, context: Context, params: types.PaginatedRequestParams) -> Object:
+    request, options = invocation.request, invocation.options
+    if options.mode == "search":
         return {"tools": list(BUILTINS.values())}
     tools = (await request.gateway.catalog.view(request.caller)).tools()
     # A cursor is the name of the page's first tool, so a change in between repeats and skips nothing.
@@ -46,7 +44,7 @@ async def list_page(
     if start is None:
         raise Problem("invalid_request", "The cursor is not valid, or the tools have changed. List them again.")
     modern, end = context.protocol_version in MODERN_PROTOCOL_VERSIONS, start + PAGE_SIZE
-    page = [tool.derived(_definition, modern) async for tool in paced(tools[start:end], "definitions")]
+    page = [tool.derived(_definition, modern, options.rewords) async for tool in paced(tools[start:end], "definitions")]
     return (
         {"tools": page, "nextCursor": tools[end].name}
         if end < len(tools)
@@ -54,40 +52,35 @@ async def list_page(
     )
 
 
-async def call(
-    request: Request, context: ServerRequestContext[Any, Any], params: types.CallToolRequestParams
-) -> Object:
+async def call(invocation: Invocation, context: Context, params: types.CallToolRequestParams) -> Object:
+    request, options = invocation.request, invocation.options
     gateway, caller = request.gateway, request.caller
     if traceparent := traceparent_of({"traceparent": str((context.meta or {}).get("traceparent"))}):
         caller = replace(caller, traceparent=traceparent)  # MCP clients send it there, and not as a header.
     modern, takes_tasks = context.protocol_version in MODERN_PROTOCOL_VERSIONS, tasks.is_declared(context)
-    wait = MIN_INLINE_WAIT_SECONDS if takes_tasks else MAX_WAIT_SECONDS
-    asked = validated(CallRequest, {"tool": params.name, "arguments": params.arguments, "wait_seconds": wait})
+    wait: float = MIN_INLINE_WAIT_SECONDS if takes_tasks else MAX_WAIT_SECONDS
+    wait = wait if options.wait_seconds is None else min(wait, options.wait_seconds)
+    limits = {"wait_seconds": wait, "max_result_chars": options.max_result_chars}
+    asked = validated(CallRequest, {"tool": params.name, "arguments": params.arguments, **limits})
     check = partial(_check_modern_call, request, context) if modern and asked.tool != CALL_TOOL else None
     origin = Origin("mcp", request.headers.get("idempotency-key"), adapt=check)
     admitted = await gateway.calls.admit(caller, asked, wait, origin)
     prepared = admitted if isinstance(admitted, Prepared) else None
     made = await gateway.calls.run(
-        admitted, TASK_AFTER_SECONDS if takes_tasks and not (prepared and prepared.inline) else wait
+        admitted, min(wait, TASK_AFTER_SECONDS) if takes_tasks and not (prepared and prepared.inline) else wait
     )
     if made.is_open and takes_tasks:
-        return {"resultType": "task", **tasks.describe(request, made, gateway.ledger.clock() - made.duration_ms / 1000)}
+        created_at = gateway.ledger.clock() - made.duration_ms / 1000
+        return {"resultType": "task", **await tasks.describe(invocation, made, created_at)}
     # That error invites the client to try again, which only a read can bear: a handler may raise it after writing.
     needed = made.error.required_capabilities if made.error and prepared and prepared.tool.effect == "read" else None
     if made.error and needed and modern and not all(tasks.declares(context, name) for name in needed):
         raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, made.error.message, {"requiredCapabilities": needed})
-    result = result_of(made, modern=modern)
-    is_completed_twin = isinstance(admitted, Stored) and not origin.key and not admitted.value.is_open
-    return with_twin_note(result) if is_completed_twin else result
+    is_twin = isinstance(admitted, Stored) and not origin.key and not admitted.value.is_open
+    return await result_of(invocation, made, modern=modern, is_twin=is_twin)
 
 
-def refusal_result(problem: Problem) -> Object:
-    return error_result(explain_failure(problem_as_error(problem)))
-
-
-def _check_modern_call(
-    request: Request, context: ServerRequestContext[Any, Any], tool: Tool, arguments: Object
-) -> Object:
+def _check_modern_call(request: Request, context: Context, tool: Tool, arguments: Object) -> Object:
     """What a tool's definition asks of the request itself."""
     if tool.definition.get("execution") == {"taskSupport": "required"}:
         tasks.require_declared(context)
@@ -97,11 +90,11 @@ def _check_modern_call(
     return arguments
 
 
-def _definition(tool: Tool, modern: bool) -> Object:
+def _definition(tool: Tool, modern: bool, rewords: bool) -> Object:
     """One tool that a client cannot read would cost it the whole list."""
     definition = {key: value for key, value in tool.definition.items() if value is not None and key != "execution"}
     definition |= {"name": tool.name, "inputSchema": {"type": "object"} | definition["inputSchema"]}
-    if not modern and definition.get("outputSchema", {}).get("type") != "object":
+    if rewords or (not modern and definition.get("outputSchema", {}).get("type") != "object"):
         definition.pop("outputSchema", None)
     try:
         types.Tool.model_validate(definition, strict=True)

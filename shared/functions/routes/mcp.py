@@ -1,11 +1,12 @@
 """The gateway as one MCP server."""
 
+from ...api.calls import McpQuery
 from ...auth.sites import own_hosts, refuse_other_sites
 from ..http import Reply, Request, route
 
 
 @route("POST GET DELETE", "mcp", {}, starts_calls=True)
-async def serve_mcp(request: Request) -> Reply:
+async def serve_mcp(request: Request, query: McpQuery) -> Reply:
     """All of the caller's tools. With `?mode=search`, only the built-ins, through which a model finds the rest."""
     refuse_other_sites(request.headers, own_hosts(request.gateway.settings))
     if request.http.method != "POST":  # There is no session to end, and no stream to listen on.
@@ -13,4 +14,4 @@ async def serve_mcp(request: Request) -> Reply:
     # The SDK takes most of a second to load, which an app that serves only REST is spared.
     from ..mcp_server import serve
 
-    return await serve(request)
+    return await serve(request, query)
