@@ -16,7 +16,7 @@ from .support.entra import Entra
 from .support.faulty_store import FaultyStore
 from .support.harness import Running
 from .support.processes import Azurite
-from .support.programs import need
+from .support.programs import ROOT, need
 from .support.scripted import TOOLS, Scripted
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost", b"localhost", b"127.0.0.1", None)
@@ -94,6 +94,14 @@ def audit(caplog):
         return [record for record in found if record["event"] == event]
 
     return records
+
+
+@pytest.fixture(scope="session")
+def client_path(tmp_path_factory):
+    """For `PYTHONPATH`: the client under the name that it has when it is installed alone."""
+    folder = tmp_path_factory.mktemp("client")
+    (folder / "tool_gateway_client").symlink_to(ROOT / "shared/client")
+    return folder
 
 
 @pytest.fixture(scope="session")

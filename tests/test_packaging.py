@@ -1,6 +1,7 @@
 """Each way of installing works in a clean environment, outside the checkout."""
 
 import asyncio
+import json
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,8 @@ import pytest
 
 from .functions.test_worker import run_in_worker
 from .support.harness import Api
-from .support.processes import Process, in_thread
-from .support.programs import ROOT, need, run
+from .support.processes import Process, clean_environment, in_thread
+from .support.programs import ROOT, need, python, run
 
 pytestmark = [pytest.mark.xdist_group("packaging"), pytest.mark.timeout(400)]
 
@@ -36,9 +37,9 @@ def source(tmp_path_factory):
     return folder
 
 
-def environment(folder, *requirements):
+def environment(folder, *requirements, python=sys.executable):
     """uv fills it, in a tenth of pip's time."""
-    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    run(python, "-m", "venv", "--without-pip", folder)
     need(lambda: run(UV, "pip", "install", "--python", folder / "bin/python", *requirements))
     return folder / "bin"
 
@@ -64,6 +65,43 @@ async def test_an_installed_gateway_serves_the_demo(source, tmp_path, stack, way
         ]
         assert [(call["status"], call["durable"]) for call in calls] == [("completed", False), ("completed", True)]
         assert (await api.http.get("/console.js")).status_code == 200
+
+
+TURN = """
+import asyncio, json, sys
+from importlib import metadata, resources
+import mcp.client.streamable_http
+from tool_gateway_client import AsyncClient, Client, User
+
+async def run_turn():
+    async with AsyncClient(sys.argv[1], user=seller) as client:
+        return await client.run_turn("openai", calls, conversation="c", stop_on_cancel=True)
+
+seller, calls = User("seller@example.com", "Sales"), [{"id": "1", "function": {"name": "create_thing"}}]
+turns = [asyncio.run(run_turn()), Client(sys.argv[1], user=seller).run_turn("openai", calls)]
+assert resources.files("tool_gateway_client").joinpath("py.typed").is_file()
+print(json.dumps([sys.version, metadata.version("mcp"), [turn.messages[0]["content"] for turn in turns]]))
+"""
+
+
+@pytest.mark.parametrize("version", ["3.10", "3.13"])
+@pytest.mark.parametrize("way", ["wheel", "git"])
+async def test_the_client_installs_alone_beside_mcp_1_and_runs_a_turn(source, tmp_path, gateway, way, version):
+    def install():
+        if way == "wheel":  # By way of a source distribution.
+            run(UV, "build", "--out-dir", tmp_path, source / "client")
+        client = next(tmp_path.glob("*.whl"), f"git+file://{source}#subdirectory=client")
+        programs = environment(tmp_path / "env", client, python=need(lambda: python(version)))
+        assert len(list(programs.parent.glob("lib/*/site-packages/*.dist-info"))) <= 15
+        run(UV, "pip", "install", "--python", programs / "python", "mcp<2")
+        run(UV, "pip", "check", "--python", programs / "python")
+        command = [programs / "python", "-I", "-c", TURN, gateway.url]
+        return json.loads(subprocess.check_output(command, cwd=tmp_path, env=clean_environment()))
+
+    running, mcp_version, told = await asyncio.to_thread(install)
+    assert running.startswith(version)
+    assert mcp_version.startswith("1.")
+    assert [json.loads(each)["user"] for each in told] == ["seller@example.com"] * 2
 
 
 async def test_the_azure_package_loads_in_microsofts_worker(source, tmp_path, server):

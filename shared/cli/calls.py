@@ -3,14 +3,16 @@
 import asyncio
 import secrets
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..api.calls import Call, Progress
 from ..api.statuses import AWAITING_APPROVAL, CANCELLED, COMPLETED, FAILED, Status
 from .connection import Target, remote
 from .output import fail, parse_arguments, plain, pretty, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from ..client import Call, Progress
 
 commands = typer.Typer()
 
@@ -66,7 +68,7 @@ def call(
 ) -> None:
     """Call a tool, show its progress, and print its result. To have progress, even a read is made durable."""
 
-    def show(progress: Progress) -> None:
+    def show(progress: "Progress") -> None:
         share = f"{progress.progress / progress.total:4.0%}" if progress.total else f"{progress.progress:g}"
         print(plain(f"{share} {progress.message or ''}"), file=sys.stderr)
 
@@ -124,7 +126,7 @@ def cancel(target: Target, call_id: CallId) -> None:
         _show(client.cancel(call_id), target, expected=CANCELLED)
 
 
-def _show(call: Call, target: Target, expected: Status = COMPLETED) -> None:
+def _show(call: "Call", target: Target, expected: Status = COMPLETED) -> None:
     result = call.result or {}
     if target.json:
         print_json(call)
@@ -139,8 +141,8 @@ def _show(call: Call, target: Target, expected: Status = COMPLETED) -> None:
     elif "structuredContent" in result:
         say(pretty(result["structuredContent"]))
     else:
-        from ..calls.wording import answer_to
+        from ..calls.wording import answer_to_result
 
-        say(asyncio.run(answer_to(call)).as_text())
+        say(asyncio.run(answer_to_result(result)).as_text())
     if call.status not in (expected, AWAITING_APPROVAL) or result.get("isError"):
         raise typer.Exit(1)

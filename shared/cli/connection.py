@@ -14,7 +14,7 @@ import typer
 
 if TYPE_CHECKING:
     from ..client import Client
-    from ..client.clients import Credential
+    from ..client.identity import Credential
 
 _PANEL = "Gateway"
 _RESEND_SECONDS = 3

@@ -1,18 +1,25 @@
-"""SalesCoach's client for the gateway, sync and async. Importing it loads nothing of the server."""
+"""SalesCoach's client for the gateway, sync and async.
 
-from ..api.calls import Call, CallError, Progress, Turn
-from ..api.discovery import ToolList
-from .clients import AsyncClient, Client, User
+It ships twice: as `tool_gateway.client`, and alone as `tool_gateway_client`. So it runs on Python 3.10, and imports
+nothing from outside this folder but httpx and pydantic.
+"""
+
+from .clients import AsyncClient, Client, Function
 from .errors import GatewayError, Refused, Unanswered
+from .identity import User
+from .models import Call, CallError, PendingApproval, Progress, ServerStatus, ToolList, Turn
 
 __all__ = [
     "AsyncClient",
     "Call",
     "CallError",
     "Client",
+    "Function",
     "GatewayError",
+    "PendingApproval",
     "Progress",
     "Refused",
+    "ServerStatus",
     "ToolList",
     "Turn",
     "Unanswered",

@@ -1,5 +1,7 @@
 """The two clients, which differ only in how they wait."""
 
+from __future__ import annotations
+
 import asyncio
 import copy
 import functools
@@ -7,57 +9,37 @@ import inspect
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
-from typing import Any, Concatenate, Protocol, Self
-from urllib.parse import quote
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import httpx
 
-from .. import jsontext
-from ..api.limits import DEFAULT_WAIT_SECONDS
-from .flows import Flow, Flows, Pause, Send
+from .flows import POLL_SECONDS, Flows
+from .identity import Credential, Token, User
+from .models import ToolList
+from .steps import Flow, OnCancel, Pause, Report, Send
 
-_TIMEOUT = httpx.Timeout(DEFAULT_WAIT_SECONDS + 30, connect=10)
-_RENEW_EARLY_SECONDS = 120
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
+P = ParamSpec("P")
+T = TypeVar("T")
+Http = TypeVar("Http")
 
-class Credential(Protocol):
-    """Any credential of `azure-identity`; for `AsyncClient`, of `azure.identity.aio` too."""
-
-    def get_token(self, *scopes: str) -> Any: ...
+_TIMEOUT = httpx.Timeout(POLL_SECONDS + 30, connect=10)
 
 
 @dataclass(frozen=True, slots=True)
-class User:
-    """Whom SalesCoach is acting for."""
+class Function(Generic[T]):
+    """A tool, as agent frameworks take one."""
 
-    email: str
-    roles: Sequence[str] | str = ()
-    region: str | None = None
-    workspace: str | None = None
-
-    def headers(self) -> dict[str, str]:
-        values = {
-            "X-User-Email": self.email,
-            "X-User-Roles": self.roles if isinstance(self.roles, str) else ",".join(self.roles),
-            "X-User-Region": self.region,
-            "X-Workspace-Id": self.workspace,
-        }
-        return {name: quote(value, safe="@,+") for name, value in values.items() if value}
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    run: Callable[..., T]
+    """Takes the model's arguments by keyword, and returns what to tell the model. A failure is told, and not raised."""
 
 
-@dataclass(slots=True, repr=False)
-class Token:
-    """Kept between requests, since not every credential caches."""
-
-    text: str = ""
-    expires_on: float = 0
-
-    @property
-    def needs_renewal(self) -> bool:
-        return time.time() > self.expires_on - _RENEW_EARLY_SECONDS
-
-
-class _Session[Http](Flows):
+class _Session(Flows, Generic[Http]):
     _new_http: Callable[[], Http]
 
     def __init__(
@@ -82,6 +64,7 @@ class _Session[Http](Flows):
         self._user = user
         self._token = Token()
         self._http = http or self._new_http()
+        self._stops: set[asyncio.Task[None]] = set()
 
     def for_user(
         self, email: str, roles: Sequence[str] | str = (), region: str | None = None, workspace: str | None = None
@@ -101,50 +84,31 @@ class _Session[Http](Flows):
             "method": send.method,
             "url": f"{self.url}/api/v1/{send.path}",
             "params": {name: value for name, value in send.query.items() if value not in (None, "")},
-            "content": None if send.body is None else jsontext.dumps(send.body),
+            "content": send.content,
             "headers": headers,
-            "timeout": _TIMEOUT,
+            "timeout": send.max_seconds or _TIMEOUT,
         }
 
 
-def _blocking[**P, T](flow: Callable[Concatenate[Flows, P], Flow[T]]) -> Callable[Concatenate["Client", P], T]:
+def _functions(listed: ToolList, runner: Callable[[str], Callable[..., T]]) -> list[Function[T]]:
+    defined = (tool["function"] for tool in listed.tools)
+    return [Function(each["name"], each["description"], each["parameters"], runner(each["name"])) for each in defined]
+
+
+def _blocking(flow: Callable[Concatenate[Flows, P], Flow[T]]) -> Callable[Concatenate[Client, P], T]:
     @functools.wraps(flow)
-    def run(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        steps = flow(self, *args, **kwargs)
-        try:
-            step = next(steps)
-            while True:
-                try:
-                    outcome = self._perform(step)
-                except httpx.TransportError as error:
-                    step = steps.throw(error)
-                else:
-                    step = steps.send(outcome)
-        except StopIteration as end:
-            result: T = end.value
-            return result
+    def run(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._drive(flow(self, *args, **kwargs))
 
     return run
 
 
-def _awaited[**P, T](
+def _awaited(
     flow: Callable[Concatenate[Flows, P], Flow[T]],
-) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
     @functools.wraps(flow)
-    async def run(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        steps = flow(self, *args, **kwargs)
-        try:
-            step = next(steps)
-            while True:
-                try:
-                    outcome = await self._perform(step)
-                except httpx.TransportError as error:
-                    step = steps.throw(error)
-                else:
-                    step = steps.send(outcome)
-        except StopIteration as end:
-            result: T = end.value
-            return result
+    async def run(self: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._drive(flow(self, *args, **kwargs))
 
     return run
 
@@ -161,25 +125,62 @@ class Client(_Session[httpx.Client]):
     def close(self) -> None:
         self._http.close()
 
-    def _perform(self, step: Send | Pause) -> httpx.Response | None:
-        if isinstance(step, Pause):
-            time.sleep(step.seconds)
-            return None
-        if self._credential and self._token.needs_renewal:
-            self._token.text, self._token.expires_on = self._credential.get_token(self._scope)
-        return self._http.request(**self._options(step))
+    def list_functions(
+        self, *, conversation: str | None = None, servers: Sequence[str] | str = ()
+    ) -> list[Function[str]]:
+        """The user's tools, for an agent framework that runs the model's calls itself."""
+
+        def runner(name: str) -> Callable[..., str]:
+            return lambda **arguments: self._drive(self._run_function(name, arguments, conversation))
+
+        return _functions(self.list_tools("openai", servers=servers), runner)
+
+    def _drive(self, flow: Flow[T]) -> T:
+        stop, outcome = None, None
+        try:
+            while True:
+                step = flow.throw(outcome) if isinstance(outcome, Exception) else flow.send(outcome)
+                outcome = None
+                match step:
+                    case Send():
+                        outcome = self._send(step)
+                    case Pause():
+                        time.sleep(step.seconds)
+                    case Report():
+                        step.callback(step.value)
+                    case OnCancel():
+                        stop = step.flow
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        except KeyboardInterrupt:
+            if stop:
+                self._drive(stop)
+            raise
+
+    def _send(self, send: Send) -> httpx.Response | httpx.TransportError:
+        try:
+            if self._credential and self._token.needs_renewal:
+                self._token.text, self._token.expires_on = self._credential.get_token(self._scope)
+            return self._http.request(**self._options(send))
+        except httpx.TransportError as error:
+            return error
 
     list_tools = _blocking(Flows._list_tools)
     list_servers = _blocking(Flows._list_servers)
     call_tool = _blocking(Flows._call_tool)
     get_call = _blocking(Flows._get_call)
     wait_for_call = _blocking(Flows._wait_for_call)
+    list_calls = _blocking(Flows._list_calls)
     cancel = _blocking(Flows._cancel)
     list_approvals = _blocking(Flows._list_approvals)
     approve = _blocking(Flows._approve)
     deny = _blocking(Flows._deny)
     run_turn = _blocking(Flows._run_turn)
+    start_turn = _blocking(Flows._start_turn)
+    get_turn = _blocking(Flows._get_turn)
     wait_for_turn = _blocking(Flows._wait_for_turn)
+    list_turns = _blocking(Flows._list_turns)
     cancel_turn = _blocking(Flows._cancel_turn)
     request = _blocking(Flows._request)
 
@@ -194,27 +195,72 @@ class AsyncClient(_Session[httpx.AsyncClient]):
         await self.aclose()
 
     async def aclose(self) -> None:
+        if self._stops:
+            await asyncio.wait(self._stops)
         await self._http.aclose()
 
-    async def _perform(self, step: Send | Pause) -> httpx.Response | None:
-        if isinstance(step, Pause):
-            await asyncio.sleep(step.seconds)
-            return None
-        if self._credential and self._token.needs_renewal:
-            token = await asyncio.to_thread(self._credential.get_token, self._scope)  # A sync credential blocks.
-            self._token.text, self._token.expires_on = await token if inspect.isawaitable(token) else token
-        return await self._http.request(**self._options(step))
+    async def list_functions(
+        self, *, conversation: str | None = None, servers: Sequence[str] | str = ()
+    ) -> list[Function[Coroutine[Any, Any, str]]]:
+        """The user's tools, for an agent framework that runs the model's calls itself."""
+
+        def runner(name: str) -> Callable[..., Coroutine[Any, Any, str]]:
+            async def run(**arguments: Any) -> str:
+                return await self._drive(self._run_function(name, arguments, conversation))
+
+            return run
+
+        return _functions(await self.list_tools("openai", servers=servers), runner)
+
+    async def _drive(self, flow: Flow[T]) -> T:
+        stop, outcome = None, None
+        try:
+            while True:
+                step = flow.throw(outcome) if isinstance(outcome, Exception) else flow.send(outcome)
+                outcome = None
+                match step:
+                    case Send():
+                        outcome = await self._send(step)
+                    case Pause():
+                        await asyncio.sleep(step.seconds)
+                    case Report():
+                        if inspect.isawaitable(reporting := step.callback(step.value)):
+                            await reporting
+                    case OnCancel():
+                        stop = step.flow
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        except asyncio.CancelledError:
+            if stop:  # In a task of its own, since anyio, and so Starlette, cancels this one again at every await.
+                self._stops.add(stopping := asyncio.create_task(self._drive(stop)))
+                stopping.add_done_callback(self._stops.discard)
+                await asyncio.wait([stopping])
+            raise
+
+    async def _send(self, send: Send) -> httpx.Response | httpx.TransportError:
+        try:
+            if self._credential and self._token.needs_renewal:
+                token = await asyncio.to_thread(self._credential.get_token, self._scope)  # A sync credential blocks.
+                self._token.text, self._token.expires_on = await token if inspect.isawaitable(token) else token
+            return await self._http.request(**self._options(send))
+        except httpx.TransportError as error:
+            return error
 
     list_tools = _awaited(Flows._list_tools)
     list_servers = _awaited(Flows._list_servers)
     call_tool = _awaited(Flows._call_tool)
     get_call = _awaited(Flows._get_call)
     wait_for_call = _awaited(Flows._wait_for_call)
+    list_calls = _awaited(Flows._list_calls)
     cancel = _awaited(Flows._cancel)
     list_approvals = _awaited(Flows._list_approvals)
     approve = _awaited(Flows._approve)
     deny = _awaited(Flows._deny)
     run_turn = _awaited(Flows._run_turn)
+    start_turn = _awaited(Flows._start_turn)
+    get_turn = _awaited(Flows._get_turn)
     wait_for_turn = _awaited(Flows._wait_for_turn)
+    list_turns = _awaited(Flows._list_turns)
     cancel_turn = _awaited(Flows._cancel_turn)
     request = _awaited(Flows._request)

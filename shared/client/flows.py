@@ -1,47 +1,31 @@
-"""Each operation, written once with no I/O: it yields requests and pauses, and is sent the responses."""
+"""Each operation, as a flow. Its signature and docstring are those of the clients' method."""
 
+import logging
 import time
 import uuid
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal, TypeAlias, TypeVar
 from urllib.parse import quote
 
 import httpx
-from pydantic import TypeAdapter
 
-from .. import jsontext
-from ..api.calls import Call, CallList, Progress, ProviderName, Turn
-from ..api.discovery import ServerList, ServerStatus, ToolList
-from ..api.limits import DEFAULT_WAIT_SECONDS
-from ..api.statuses import HasStatus
-from .errors import Refused, Unanswered
+from .errors import GatewayError
+from .models import Call, HasStatus, Progress, ServerStatus, ToolList, Turn
+from .steps import KEY, Flow, OnCancel, Pause, Report, Send, exchange, parsed
 
+T = TypeVar("T")
+Followed = TypeVar("Followed", Call, Turn)
+ProviderName: TypeAlias = Literal["openai", "openai-responses", "anthropic"]
+
+POLL_SECONDS = 25
 _PROGRESS_POLL_SECONDS = 0.5
 _BUSY_POLL_SECONDS = 1
+_STOP_SECONDS = 10
+_PAGE_SIZE = 200
+
 _is_open, _is_running = attrgetter("is_open"), attrgetter("is_running")
-
-
-@dataclass(frozen=True, slots=True)
-class Send:
-    method: str
-    path: str
-    body: Any = None
-    query: Mapping[str, Any] = field(default_factory=dict)
-    headers: Mapping[str, str] = field(default_factory=dict)
-    is_repeat: bool = False
-    """The key is the caller's own, so an earlier request may have used it."""
-
-
-@dataclass(frozen=True, slots=True)
-class Pause:
-    seconds: float
-
-
-type Flow[T] = Generator[Send | Pause, Any, T]
+_log = logging.getLogger("tool_gateway_client")
 
 
 class Flows:
@@ -59,9 +43,9 @@ class Flows:
     ) -> Flow[Any]:
         """Any route under /api/v1, with or without that prefix. Returns its JSON."""
         path = path.removeprefix("/api/v1").lstrip("/")
-        keyed = {"Idempotency-Key": uuid.uuid4().hex} if method == "POST" and path in ("calls", "turns") else {}
+        keyed = {KEY: uuid.uuid4().hex} if method == "POST" and path in ("calls", "turns") else {}
         response = yield from self._exchange(Send(method, path, body, query or {}, {**keyed, **(headers or {})}))
-        return jsontext.loads(response.content) if response.content else None
+        return response.json() if response.content else None
 
     def _list_tools(
         self,
@@ -85,7 +69,7 @@ class Flows:
         return (yield from self._typed(ToolList, Send("GET", "tools", query=query)))
 
     def _list_servers(self) -> Flow[list[ServerStatus]]:
-        return (yield from self._typed(ServerList, Send("GET", "servers"))).servers
+        return (yield from self._typed(list[ServerStatus], Send("GET", "servers"), "servers"))
 
     def _call_tool(
         self,
@@ -95,37 +79,46 @@ class Flows:
         server: str | None = None,
         headers: Mapping[str, str] | None = None,
         durable: bool = False,
+        conversation: str | None = None,
+        text: bool = False,
+        max_result_chars: int | None = None,
         idempotency_key: str | None = None,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> Flow[Call]:
-        """The call, once it has ended or is held for approval. With `on_progress` it is always durable."""
-        key = idempotency_key or uuid.uuid4().hex
-        body: dict[str, Any] = {
+        """The call, once it has ended or waits for a person. With `on_progress` it is always durable."""
+        body = {
             "tool": tool,
             "arguments": dict(arguments or {}),
             "server": server,
             "headers": dict(headers or {}),
+            "durable": durable,
+            "conversation": conversation,
+            "text": text or None,
+            "max_result_chars": max_result_chars,
+            "wait_seconds": _PROGRESS_POLL_SECONDS if on_progress else None,
         }
-        body |= {"durable": durable, "wait_seconds": _PROGRESS_POLL_SECONDS if on_progress else None}
-        call = yield from self._typed(
-            Call, Send("POST", "calls", body, {}, {"Idempotency-Key": key}, bool(idempotency_key))
-        )
-        return (yield from self._follow(call, _is_running, on_progress, key))
+        return (yield from self._follow(Call, _keyed("calls", body, idempotency_key), _is_running, on_progress))
 
     def _get_call(self, call_id: str) -> Flow[Call]:
         return (yield from self._typed(Call, Send("GET", f"calls/{_part(call_id)}")))
 
     def _wait_for_call(self, call_id: str, *, on_progress: Callable[[Progress], object] | None = None) -> Flow[Call]:
         """The call once it has ended, however long its approval takes."""
-        call = yield from self._get_call(call_id)
-        return (yield from self._follow(call, _is_open, on_progress, None))
+        return (yield from self._follow(Call, Send("GET", f"calls/{_part(call_id)}"), _is_open, on_progress))
+
+    def _list_calls(
+        self, *, conversation: str | None = None, open: bool | None = None, limit: int | None = None
+    ) -> Flow[list[Call]]:
+        """The user's own durable calls, newest first. With `open=True`, only those that have not ended."""
+        return (yield from self._list(list[Call], "calls", {"conversation": conversation, "open": open}, limit))
 
     def _cancel(self, call_id: str) -> Flow[Call]:
         return (yield from self._typed(Call, Send("DELETE", f"calls/{_part(call_id)}")))
 
-    def _list_approvals(self) -> Flow[list[Call]]:
-        """The calls that are waiting for this user's decision."""
-        return (yield from self._typed(CallList, Send("GET", "approvals"))).calls
+    def _list_approvals(self, *, conversation: str | None = None) -> Flow[list[Call]]:
+        """The calls that are waiting for this user's decision, whoever made them."""
+        send = Send("GET", "approvals", query={"conversation": conversation})
+        return (yield from self._typed(list[Call], send, "calls"))
 
     def _approve(self, call_id: str, reason: str | None = None) -> Flow[Call]:
         """Let a held call run. It returns at once; `wait_for_call` or `wait_for_turn` has the result."""
@@ -141,55 +134,75 @@ class Flows:
         *,
         durable: bool = False,
         strict: bool | None = None,
+        conversation: str | None = None,
         max_result_chars: int | None = None,
         idempotency_key: str | None = None,
         on_progress: Callable[[Turn], object] | None = None,
+        stop_on_cancel: bool = False,
     ) -> Flow[Turn]:
         """Run the calls that a model made: its SDK's objects, or dicts.
 
-        Returns when `messages` is ready, or when all that is left is held for approval. `on_progress` gets each new
-        version of the turn. `strict` is what the tools were listed with.
+        Returns when `messages` is ready, or when all that is left waits for a person. `on_progress` gets each new
+        version of the turn. `strict` is what the tools were listed with. With `stop_on_cancel`, cancelling this task,
+        or Ctrl+C, cancels the turn; otherwise it goes on.
         """
-        key = idempotency_key or uuid.uuid4().hex
-        written = [each if isinstance(each, Mapping) else each.model_dump(mode="json") for each in tool_calls]
-        body = {"format": format, "tool_calls": written, "durable": durable, "max_result_chars": max_result_chars}
-        body |= {} if strict is None else {"strict": strict}
-        send = Send(
-            "POST",
-            "turns",
-            body | {"wait_seconds": 0 if on_progress else None},
-            headers={"Idempotency-Key": key},
-            is_repeat=bool(idempotency_key),
-        )
-        turn = yield from self._typed(Turn, send)
-        return (yield from self._follow_turn(turn, _is_running, on_progress, key))
+        body = _turn_body(format, tool_calls, strict, conversation, max_result_chars)
+        send = _keyed("turns", body | {"durable": durable, "wait_seconds": 0 if on_progress else None}, idempotency_key)
+        if stop_on_cancel:  # Its id comes only with the first answer.
+            yield OnCancel(self._stop("turns", send.headers))
+        return (yield from self._follow(Turn, send, _is_running, on_progress, stop_on_cancel))
 
-    def _wait_for_turn(self, turn_id: str, *, on_progress: Callable[[Turn], object] | None = None) -> Flow[Turn]:
-        """The turn once it has its messages, however long its approvals take."""
-        turn = yield from self._typed(Turn, Send("GET", f"turns/{_part(turn_id)}"))
-        return (yield from self._follow_turn(turn, _is_open, on_progress, None))
-
-    def _cancel_turn(self, turn_id: str) -> Flow[Turn]:
-        return (yield from self._typed(Turn, Send("DELETE", f"turns/{_part(turn_id)}")))
-
-    def _follow_turn(
+    def _start_turn(
         self,
-        turn: Turn,
-        goes_on: Callable[[HasStatus], bool],
-        on_progress: Callable[[Turn], object] | None,
-        key: str | None,
+        format: ProviderName,
+        tool_calls: Iterable[Any],
+        *,
+        strict: bool | None = None,
+        conversation: str | None = None,
+        max_result_chars: int | None = None,
+        idempotency_key: str | None = None,
     ) -> Flow[Turn]:
-        reported = None
-        while goes_on(turn):
-            if on_progress and turn.version != reported:
-                on_progress(turn)
-                reported = turn.version
-            query = {"wait_seconds": DEFAULT_WAIT_SECONDS, "after": turn.version}
-            asked_at = time.monotonic()
-            turn = yield from self._typed(Turn, Send("GET", f"turns/{turn.id}", query=query), started=key)
-            if turn.version == query["after"] and goes_on(turn):
-                yield _rest_of(_BUSY_POLL_SECONDS, asked_at)
-        return turn
+        """As `run_turn`, but it returns once the turn is stored. Any process can then follow it by its id."""
+        body = _turn_body(format, tool_calls, strict, conversation, max_result_chars)
+        send = _keyed("turns", body | {"durable": True, "wait_seconds": 0}, idempotency_key)
+        return (yield from self._typed(Turn, send))
+
+    def _get_turn(self, turn_id: str) -> Flow[Turn]:
+        return (yield from self._typed(Turn, Send("GET", f"turns/{_part(turn_id)}")))
+
+    def _wait_for_turn(
+        self, turn_id: str, *, on_progress: Callable[[Turn], object] | None = None, stop_on_cancel: bool = False
+    ) -> Flow[Turn]:
+        """The turn once it has its messages, however long its approvals take."""
+        path = f"turns/{_part(turn_id)}"
+        if stop_on_cancel:
+            yield OnCancel(self._stop(path, {}))
+        return (yield from self._follow(Turn, Send("GET", path), _is_open, on_progress))
+
+    def _list_turns(
+        self, *, conversation: str | None = None, open: bool | None = None, limit: int | None = None
+    ) -> Flow[list[Turn]]:
+        """The user's own stored turns, newest first. With `open=True`, only those that have not ended."""
+        return (yield from self._list(list[Turn], "turns", {"conversation": conversation, "open": open}, limit))
+
+    def _cancel_turn(self, turn_id: str | None = None, *, idempotency_key: str | None = None) -> Flow[Turn]:
+        """Cancel what is open of a turn, given its id or else its key. By its key, it need not have arrived yet."""
+        if turn_id is None and idempotency_key:
+            return (yield from self._typed(Turn, Send("DELETE", "turns", headers={KEY: idempotency_key})))
+        return (yield from self._typed(Turn, Send("DELETE", f"turns/{_part(turn_id or '')}")))
+
+    def _run_function(self, name: str, arguments: Mapping[str, Any], conversation: str | None) -> Flow[str]:
+        """As a turn of one call, and not by `call_tool`, so that a write which the model repeats is caught."""
+        call = {"id": uuid.uuid4().hex, "function": {"name": name, "arguments": dict(arguments)}}
+        turn = yield from self._run_turn("openai", [call], conversation=conversation, stop_on_cancel=True)
+        return "\n".join(message["content"] for message in turn.messages or turn.messages_so_far or ())
+
+    def _stop(self, path: str, headers: Mapping[str, str]) -> Flow[None]:
+        """The caller is already being cancelled, and must hear of nothing else."""
+        try:
+            yield from self._exchange(Send("DELETE", path, headers=headers, max_seconds=_STOP_SECONDS))
+        except GatewayError as error:
+            _log.warning("A turn could not be stopped, and may go on: %s", error)
 
     def _decide(self, call_id: str, approved: bool, reason: str | None) -> Flow[Call]:
         send = Send("POST", f"calls/{_part(call_id)}/approval", {"approved": approved, "reason": reason})
@@ -197,78 +210,70 @@ class Flows:
 
     def _follow(
         self,
-        call: Call,
+        kind: type[Followed],
+        send: Send,
         goes_on: Callable[[HasStatus], bool],
-        on_progress: Callable[[Progress], object] | None,
-        key: str | None,
-    ) -> Flow[Call]:
-        reported = None
-        query = {"wait_seconds": _PROGRESS_POLL_SECONDS if on_progress else DEFAULT_WAIT_SECONDS}
-        while goes_on(call):
-            if on_progress and call.progress and call.progress != reported:
-                on_progress(reported := call.progress)
-            asked_at = time.monotonic()
-            call = yield from self._typed(Call, Send("GET", f"calls/{call.id}", query=query), started=key)
-            if goes_on(call):
-                yield _rest_of(min(query["wait_seconds"], _BUSY_POLL_SECONDS), asked_at)
-        return call
-
-    def _typed[T](self, kind: type[T], send: Send, started: str | None = None) -> Flow[T]:
-        response = yield from self._exchange(send, started)
-        try:
-            value: T = _adapter(kind).validate_python(jsontext.loads(response.content))
-        except ValueError:
-            raise Unanswered(
-                "The answer is not the gateway's. Check its address.", send.headers.get("Idempotency-Key", started)
-            ) from None
-        return value
-
-    def _exchange(self, send: Send, started: str | None = None) -> Flow[httpx.Response]:
-        """Send until there is a clear answer. Every route is safe to repeat: a call or a turn, through its key.
-
-        `started` is the key of a call that is known to be under way, of which "nothing started" would be false.
-        """
-        key = send.headers.get("Idempotency-Key", started)
-        in_doubt, pause, give_up = started is not None, 0.1, None
+        on_progress: Callable[[Any], object] | None,
+        stop_on_cancel: bool = False,
+    ) -> Flow[Followed]:
+        """Make the request, and poll while `goes_on`. A 200 always ends it, even with a status that is new to us."""
+        key, reported, is_poll = send.key, None, False
         while True:
-            refusal, hint = None, 0.0
-            try:
-                response: httpx.Response = yield send
-            except httpx.TransportError as error:
-                in_doubt |= not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-                cause = f"The gateway at {self.url} did not answer: {error or type(error).__name__}"
+            asked_at = time.monotonic()
+            response = yield from self._exchange(send)
+            latest = parsed(kind, response, send)
+            if response.status_code != httpx.codes.ACCEPTED or not goes_on(latest):
+                return latest
+            if isinstance(latest, Turn):
+                path, news, mark = f"turns/{latest.id}", latest, latest.version
+                query = {"wait_seconds": POLL_SECONDS, "after": latest.version}
             else:
-                if response.is_success:
-                    return response
-                refusal = _refusal(response)
-                cause = str(refusal)
-                is_clear = refusal.status < 500 or refusal.code == "unavailable"
-                in_doubt |= not is_clear or (send.is_repeat and refusal.status in (429, 503))
-                with suppress(ValueError):
-                    hint = float(response.headers.get("Retry-After", 0))
-                if is_clear and not hint and refusal.status != 429:
-                    raise Unanswered(cause, key) if in_doubt and key else refusal
-            give_up = give_up or time.monotonic() + self.patience
-            if time.monotonic() + max(pause, hint) > give_up:
-                raise refusal if refusal and not in_doubt else Unanswered(cause, key)
-            yield Pause(max(pause, hint))
-            pause = min(2 * pause, 2)
+                path, news, mark = f"calls/{latest.id}", latest.progress, latest.progress
+                query = {"wait_seconds": _PROGRESS_POLL_SECONDS if on_progress else POLL_SECONDS}
+            if stop_on_cancel:
+                yield OnCancel(self._stop(path, {}))
+            if mark == reported and is_poll:  # Past the user's share, a gateway answers a long poll at once.
+                yield Pause(max(0, asked_at + min(query["wait_seconds"], _BUSY_POLL_SECONDS) - time.monotonic()))
+            elif on_progress and news:
+                yield Report(on_progress, news)
+            send, reported, is_poll = Send("GET", path, query=query, started=key), mark, True
+
+    def _list(self, kind: type[list[T]], path: str, query: dict[str, Any], limit: int | None) -> Flow[list[T]]:
+        found: list[T] = []
+        while limit is None or len(found) < limit:
+            size = _PAGE_SIZE if limit is None else min(_PAGE_SIZE, limit - len(found))
+            send = Send("GET", path, query=query | {"limit": size})
+            response = yield from self._exchange(send)
+            found += parsed(kind, response, send, path)
+            if not (cursor := response.json().get("next")):
+                break
+            query = query | {"cursor": cursor}
+        return found
+
+    def _typed(self, kind: type[T], send: Send, member: str | None = None) -> Flow[T]:
+        return parsed(kind, (yield from self._exchange(send)), send, member)
+
+    def _exchange(self, send: Send) -> Flow[httpx.Response]:
+        return exchange(send, self.url, self.patience)
 
 
-def _rest_of(seconds: float, since: float) -> Pause:
-    """A gateway answers a long poll at once when the user is past their share, and must not be asked again at once."""
-    return Pause(max(0, since + seconds - time.monotonic()))
+def _keyed(path: str, body: Mapping[str, Any], key: str | None) -> Send:
+    """What is not set is left out, so that an earlier gateway, which refuses a field that it lacks, is usable too."""
+    given = {name: value for name, value in body.items() if value is not None}
+    return Send("POST", path, given, headers={KEY: key or uuid.uuid4().hex}, is_repeat=bool(key))
 
 
-def _refusal(response: httpx.Response) -> Refused:
-    with suppress(ValueError):
-        if isinstance(problem := jsontext.loads(response.content), dict):
-            return Refused(response.status_code, problem)
-    return Refused(response.status_code, {})
+def _turn_body(
+    format: ProviderName, tool_calls: Iterable[Any], strict: bool | None, conversation: str | None, limit: int | None
+) -> dict[str, Any]:
+    return {
+        "format": format,
+        "tool_calls": [each if isinstance(each, Mapping) else each.model_dump(mode="json") for each in tool_calls],
+        "strict": strict,
+        "conversation": conversation,
+        "max_result_chars": limit,
+    }
 
 
 def _part(text: str) -> str:
     return quote(text, safe="")
-
-
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)

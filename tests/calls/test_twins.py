@@ -14,7 +14,7 @@ from ..support.faulty_store import FaultyStore
 from ..support.harness import COLLEAGUE, SELLER, eventually, user
 from ..support.model_calls import FORMATS, call_on_mcp, run_turn, tool_call
 from ..support.processes import clean_environment
-from ..support.programs import ROOT, agents_python, need
+from ..support.programs import ROOT, framework_python, need
 from ..support.scripted import IDEMPOTENT, READ, UNKNOWN, WRITE, tool
 
 ARGUMENTS = {"account": "Contoso", "amount": 5}
@@ -131,9 +131,9 @@ async def test_a_twin_runs_once_the_earlier_calls_own_duration_has_passed(gatewa
 async def test_a_7_s_write_from_the_openai_agents_sdk_runs_once_and_the_model_gets_its_result(launch, server):
     gateway = await launch(server.entry(), GATEWAY_DEV_USER="dev@example.com", GATEWAY_DEV_ROLES="Sales")
     server.on["tools/call"] = taking(7)
-    python = await asyncio.to_thread(need, agents_python)
+    python = await asyncio.to_thread(need, lambda: framework_python("openai_agents"))
     command = [python, ROOT / "tests/support/agents_client.py", f"{gateway.url}/mcp", f"things__{WRITE}"]
-    env = clean_environment() | {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+    env = clean_environment()
     done = await asyncio.to_thread(subprocess.run, command, env=env, capture_output=True, text=True, timeout=90)
     assert done.returncode == 0, done.stderr
     assert len(server.runs) == 1

@@ -40,13 +40,7 @@ def test_importing_it_loads_nothing_of_the_server():
     modules = subprocess.run(
         [sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True
     ).stdout.split()
-    assert {name.split(".")[1] for name in modules if name.startswith("shared.")} == {
-        "api",
-        "client",
-        "errors",
-        "jsontext",
-        "pacing",
-    }
+    assert {name.split(".")[1] for name in modules if name.startswith("shared.")} == {"client"}
     assert not {"aiohttp", "azure", "grpc", "mcp"} & set(modules)
 
 

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,12 @@ NPM_PACKAGES = {
     "@vercel/cosmosdb-server": "1.0.1",
     "azurite": "3.35.0",
 }
+FRAMEWORKS = {
+    "agent_framework": ["agent-framework-core==1.26.0", "agent-framework-openai==1.18.2", "mcp~=2.4", "tenacity"],
+    "langchain": ["langchain[mcp,openai]==1.7.1"],
+    "openai_agents": ["openai-agents==0.28.0"],
+    "pydantic_ai": ["pydantic-ai-slim[mcp,openai]==2.82.0"],
+}
 SEARCH_MODEL = "Xenova/all-MiniLM-L6-v2"
 RELEASE = "0a53655d1823b6f63ad899647b588989a871361e"
 QUIET = {
@@ -36,6 +43,10 @@ QUIET = {
     "NO_UPDATE_NOTIFIER": "1",
     "npm_config_update_notifier": "false",
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    "AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
 }
 
 
@@ -92,7 +103,7 @@ def node(script, *arguments, program="node"):
 def virtual_environment(name, *packages):
     def install(folder):
         run(sys.executable, "-m", "venv", "--without-pip", folder)
-        run(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--quiet", *packages)
+        run(sys.executable, "-m", "uv", "pip", "install", "--python", folder / "bin/python", *packages)
 
     return installed(name, list(packages), install) / "bin/python"
 
@@ -122,8 +133,11 @@ def release_python():
 
 
 def conda_programs():
-    """The folder that holds Bicep and Node 22, from conda-forge."""
-    packages = ["bicep=0.29.47", "dotnet=8", "nodejs=22"]
+    """The folder that holds Bicep and Node 22."""
+    return conda_environment("conda", "bicep=0.29.47", "dotnet=8", "nodejs=22")
+
+
+def conda_environment(name, *packages):
     conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), "micromamba")
 
     def install(folder):
@@ -140,7 +154,7 @@ def conda_programs():
             *packages,
         )
 
-    return installed("conda", packages, install) / "bin"
+    return installed(name, list(packages), install) / "bin"
 
 
 def bicep():
@@ -177,8 +191,21 @@ def chromium():
     raise Unavailable("Chromium is not on PATH.")
 
 
-def agents_python():
-    return virtual_environment("agents", "openai-agents==0.28.0")
+def framework_python(name):
+    """With what the client needs, too."""
+    return virtual_environment(name, *FRAMEWORKS[name], "httpx")
+
+
+def python(version):
+    """An interpreter of that version: this one, the machine's own, or else conda-forge's."""
+    if sys.version.startswith(f"{version}."):
+        return sys.executable
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    for found in filter(None, (shutil.which(f"python{version}"), *pyenv.glob(f"versions/{version}.*/bin/python"))):
+        with suppress(Unavailable):  # A shim of pyenv's is on PATH even if its version is not selected.
+            run(found, "--version")
+            return found
+    return conda_environment(f"python{version}", f"python={version}") / "python"
 
 
 PROGRAMS = [
@@ -189,7 +216,7 @@ PROGRAMS = [
     release_python,
     conda_programs,
     search_model,
-    agents_python,
+    *(partial(framework_python, name) for name in FRAMEWORKS),
 ]
 
 

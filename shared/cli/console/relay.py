@@ -12,7 +12,7 @@ from aiohttp import web
 from ...auth.caller import USER_HEADERS
 from ...auth.sites import refuse_other_sites
 from ...client import GatewayError
-from ...client.clients import Credential, Token
+from ...client.identity import Credential, Token
 from ...errors import Problem
 from ...local.http import problem_response
 from .pages import serve_page

@@ -1,0 +1,107 @@
+"""The gateway's answers. A later one may say more, so any status or code is taken, and an unknown field dropped."""
+
+from dataclasses import dataclass
+from typing import Any
+
+FINAL = ("completed", "failed", "cancelled")
+
+
+class HasStatus:
+    __slots__ = ()
+
+    status: str
+
+    @property
+    def is_open(self) -> bool:
+        return self.status not in FINAL
+
+    @property
+    def is_running(self) -> bool:
+        """It will move on with no help from a person."""
+        return self.status == "running"
+
+
+@dataclass(frozen=True, slots=True)
+class CallError:
+    code: str
+    message: str
+    may_have_run: bool
+    retry_after: float | None = None
+    required_capabilities: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    progress: float
+    total: float | None = None
+    message: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PendingApproval:
+    arguments: dict[str, Any]
+    requested_by: str
+    approver: str
+    """`user`, for the user's own confirmation; or a role."""
+    expires_at: str
+
+
+@dataclass(slots=True, kw_only=True)
+class Call(HasStatus):
+    id: str
+    tool: str
+    server: str | None
+    status: str
+    durable: bool
+    attempts: int
+    duration_ms: int
+    result: dict[str, Any] | None
+    error: CallError | None
+    progress: Progress | None = None
+    approval: PendingApproval | None = None
+    late_result: dict[str, Any] | None = None
+    tool_call_id: str | None = None
+    conversation: str | None = None
+    text: str | None = None
+    """What a turn would tell the model, if the call was made with `text=True`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Turn(HasStatus):
+    id: str
+    status: str
+    version: int
+    calls: list[Call]
+    messages: list[dict[str, Any]] | None
+    """Once it has ended: the answer to every call, to append to the model's history."""
+    messages_so_far: list[dict[str, Any]] | None = None
+    """The same while it waits for a person. An open call's answer says what it waits for, and gives its handle."""
+    conversation: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Unavailable:
+    server: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Omitted:
+    tool: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolList:
+    tools: list[dict[str, Any]]
+    unavailable: list[Unavailable]
+    omitted: list[Omitted]
+
+
+@dataclass(frozen=True, slots=True)
+class ServerStatus:
+    id: str
+    name: str
+    status: str
+    tool_count: int
+    error: str | None
