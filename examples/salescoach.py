@@ -4,7 +4,7 @@ import os
 import sys
 
 from openai import OpenAI
-from tool_gateway.client import Client
+from tool_gateway_client import Client
 
 model = OpenAI()
 # On Azure: Client(url, ManagedIdentityCredential(), "api://<the gateway's client id>/.default")
@@ -18,10 +18,11 @@ with Client(os.environ.get("GATEWAY_URL", "http://127.0.0.1:7071")) as gateway:
         if not reply.tool_calls:
             print(reply.content)
             break
-        turn = user.run_turn("openai", reply.tool_calls, strict=True)
-        if turn.status == "awaiting_approval":
-            for call in user.list_approvals():
+        turn = user.run_turn("openai", reply.tool_calls, strict=True, stop_on_cancel=True)
+        for call in turn.calls:
+            if call.approval and call.approval.approver == "user":
                 agreed = input(f"Run {call.tool} with {call.approval.arguments}? [y/N] ") == "y"
-                (user.approve if agreed else user.deny)(call.id)
-            turn = user.wait_for_turn(turn.id)
-        messages += [reply, *turn.messages]
+                user.wait_for_call((user.approve if agreed else user.deny)(call.id).id)
+                turn = user.get_turn(turn.id)
+        # If a call waits for a manager, the model is told so, and the chat goes on.
+        messages += [reply, *(turn.messages or turn.messages_so_far)]

@@ -108,9 +108,10 @@ async def client(gateway):
         yield client
 
 
-async def test_the_example_with_openais_chat_completions(gateway, model):
+async def test_the_example_with_openais_chat_completions(gateway, model, client_path):
     example = ROOT / "examples/salescoach.py"
     env = clean_environment() | {"GATEWAY_URL": gateway.url, "OPENAI_BASE_URL": f"{model}/v1", "OPENAI_API_KEY": "none"}
+    env["PYTHONPATH"] = str(client_path)
     options = {"env": env, "input": "y\n", "capture_output": True, "text": True}
     done = await asyncio.to_thread(subprocess.run, [sys.executable, example, "Prepare me."], **options)
     assert done.stdout.startswith("Run sfdc__create_task with"), done.stderr

@@ -1,0 +1,172 @@
+"""A chat's back end, with progress, confirmation, Stop and reload. Needs: openai starlette uvicorn ./client
+
+    POST /chats/{chat}/messages              {"text": "…"}
+    GET  /chats/{chat}                       All that the page shows. It polls this, and a reload is only another poll
+    POST /chats/{chat}/confirmations/{call}  {"approved": true}
+    POST /chats/{chat}/stop
+
+It believes the header X-Demo-User, and keeps chats in memory. Put your own sign-in and database in their place.
+"""
+
+import asyncio
+import logging
+import os
+import uuid
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import uvicorn
+from openai import AsyncOpenAI
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from tool_gateway_client import AsyncClient, Call, Refused, Turn
+
+MAX_STEPS = 10
+
+model = AsyncOpenAI()
+gateway = AsyncClient(os.environ.get("GATEWAY_URL", "http://127.0.0.1:7071"))
+
+
+@dataclass
+class Chat:
+    id: str
+    user: AsyncClient
+    messages: list[Any] = field(default_factory=list)
+    turn_key: str = ""
+    """Of the turn for the last message's tool calls. Sent again with it, that turn is found, and not run twice."""
+    progress: list[str] = field(default_factory=list)
+    error: str | None = None
+    task: asyncio.Task[None] | None = None
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def is_busy(self) -> bool:
+        return self.task is not None and not self.task.done()
+
+    async def answer(self) -> None:
+        self.error = None
+        try:
+            tools: list[Any] = (await self.user.list_tools("openai")).tools
+            for _ in range(MAX_STEPS):
+                reply = await model.chat.completions.create(model="gpt-4.1", messages=self.messages, tools=tools)
+                self.messages.append(reply.choices[0].message.model_dump(exclude_none=True))
+                if not self.messages[-1].get("tool_calls"):
+                    return
+                self.turn_key = uuid.uuid4().hex
+                await self.finish_turn()
+        except Exception:
+            logging.exception("Chat %r failed", self.id)
+            self.error = "Something went wrong. Try again."
+
+    async def finish_turn(self) -> None:
+        """Wait for the user's own confirmations. A manager may take hours, so the model is told, and goes on."""
+        while True:
+            turn = await self.user.run_turn(
+                "openai",
+                self.messages[-1]["tool_calls"],
+                strict=False,
+                conversation=self.id,
+                idempotency_key=self.turn_key,
+                on_progress=self.report,
+            )
+            if not (unconfirmed := next(filter(needs_confirmation, turn.calls), None)):
+                break
+            await self.user.wait_for_call(unconfirmed.id)
+        self.messages += turn.messages or turn.messages_so_far or []
+        self.progress = []
+
+    async def report(self, turn: Turn) -> None:
+        running = (call for call in turn.calls if call.is_running)
+        self.progress = [(call.progress and call.progress.message) or f"Running {call.tool}" for call in running]
+
+    async def stop(self) -> None:
+        """The model's API wants an answer to every tool call. Each one's says whether the tool may have run."""
+        if self.task:
+            self.task.cancel()
+            await asyncio.wait([self.task])
+        if self.messages and self.messages[-1].get("tool_calls"):
+            await self.user.cancel_turn(idempotency_key=self.turn_key)
+            await self.finish_turn()
+
+
+chats: dict[tuple[str, str], Chat] = {}
+
+
+def needs_confirmation(call: Call) -> bool:
+    return call.approval is not None and call.approval.approver == "user"
+
+
+def chat_of(request: Request) -> Chat:
+    if not (email := request.headers.get("X-Demo-User")):
+        raise HTTPException(401, "Say who you are, in X-Demo-User.")
+    chat_id = request.path_params["chat"]
+    return chats.setdefault((email, chat_id), Chat(chat_id, gateway.for_user(email, roles=["Sales"])))
+
+
+async def field_of(request: Request, name: str, kind: type) -> Any:
+    try:
+        if isinstance(value := (await request.json())[name], kind):
+            return value
+    except (ValueError, LookupError, TypeError):
+        pass
+    raise HTTPException(400, f"Send a JSON object whose {name} is a {kind.__name__}.")
+
+
+async def show(request: Request) -> Response:
+    chat = chat_of(request)
+    held = [call for call in await chat.user.list_calls(conversation=chat.id, open=True) if call.approval]
+    return JSONResponse(
+        {
+            "messages": chat.messages,
+            "is_busy": chat.is_busy,
+            "progress": chat.progress,
+            "error": chat.error,
+            "to_confirm": [asdict(call) for call in held if needs_confirmation(call)],
+            "with_others": [asdict(call) for call in held if not needs_confirmation(call)],
+        }
+    )
+
+
+async def say(request: Request) -> Response:
+    chat, text = chat_of(request), await field_of(request, "text", str)
+    async with chat.lock:
+        if chat.is_busy:
+            raise HTTPException(409, "Wait for the answer, or stop it.")
+        await chat.stop()  # An error may have left a turn unanswered.
+        chat.messages.append({"role": "user", "content": text})
+        chat.task = asyncio.create_task(chat.answer())
+    return Response(status_code=202)
+
+
+async def confirm(request: Request) -> Response:
+    user, approved = chat_of(request).user, await field_of(request, "approved", bool)
+    await (user.approve if approved else user.deny)(request.path_params["call"])
+    return Response(status_code=204)
+
+
+async def stop(request: Request) -> Response:
+    chat = chat_of(request)
+    async with chat.lock:
+        await chat.stop()
+    return await show(request)
+
+
+async def refused(request: Request, error: Any) -> Response:
+    return JSONResponse({"error": error.detail}, error.status)
+
+
+app = Starlette(
+    routes=[
+        Route("/chats/{chat}", show),
+        Route("/chats/{chat}/messages", say, methods=["POST"]),
+        Route("/chats/{chat}/confirmations/{call}", confirm, methods=["POST"]),
+        Route("/chats/{chat}/stop", stop, methods=["POST"]),
+    ],
+    exception_handlers={Refused: refused},
+)
+
+if __name__ == "__main__":
+    uvicorn.run(app, host="127.0.0.1", port=int(os.environ.get("PORT", "8000")))

@@ -1,0 +1,128 @@
+"""The examples that are built on the client alone, against a scripted model."""
+
+import asyncio
+import subprocess
+import sys
+from collections import defaultdict
+
+import httpx
+import pytest
+
+from ..support import scripted as do
+from ..support.harness import MANAGER, eventually, user
+from ..support.processes import Process, clean_environment, free_port, in_thread
+from ..support.programs import ROOT
+from ..support.scripted import IDEMPOTENT as CONFIRMED
+from ..support.scripted import READ, WRITE
+from ..support.scripted import UNKNOWN as MANAGED
+from ..support.scripted_model import ScriptedModel, environment_for
+
+
+@pytest.fixture
+async def gateway(launch, server):
+    return await launch(server.entry(Tools={CONFIRMED: {"Approval": "user"}, MANAGED: {"Approval": "Manager"}}))
+
+
+@pytest.fixture
+def models():
+    """One for each chat, by its first message."""
+    return defaultdict(ScriptedModel)
+
+
+@pytest.fixture
+async def env(gateway, scripted, models, client_path):
+    api = await scripted()
+    api.on["*"] = lambda seen: models[seen.message["messages"][0]["content"]].answer(seen)
+    return environment_for(api) | {"GATEWAY_URL": gateway.url, "PYTHONPATH": str(client_path)}
+
+
+class Page:
+    """A browser's tab. It keeps nothing, so each look at the chat is a reload."""
+
+    def __init__(self, http, name, model):
+        self._http, self._headers, self.model = http, {"X-Demo-User": f"{name}@example.com"}, model
+
+    async def post(self, path, **body):
+        return await self._http.post(f"/chats/same-id/{path}", headers=self._headers, json=body)
+
+    async def load(self):
+        return (await self._http.get("/chats/same-id", headers=self._headers)).json()
+
+    async def shows(self, part):
+        async def look():
+            return (await self.load())[part]
+
+        return await eventually(look)
+
+
+@pytest.fixture
+async def page(stack, env, models):
+    async def open_chat(name):
+        page = Page(http, name, models[name])
+        assert (await page.post("messages", text=name)).status_code == 202
+        await page.model.hear()
+        return page
+
+    port = free_port()
+    process = await in_thread(
+        stack, Process([sys.executable, ROOT / "examples/chat.py"], port, env | {"PORT": str(port)})
+    )
+    http = await stack.enter_async_context(httpx.AsyncClient(base_url=process.url, verify=False, timeout=30))
+    return open_chat
+
+
+async def test_one_user_stops_in_mid_write_while_another_confirms_after_a_reload(page, server):
+    ana, bo = await page("ana"), await page("bo")
+    server.script.append(do.run_and_hang)
+    ana.model.call(WRITE)
+    bo.model.call(CONFIRMED, amount=5)
+    await eventually(lambda: server.runs)
+    assert await ana.shows("progress") == [f"Running things__{WRITE}"]
+    (held,) = await bo.shows("to_confirm")
+    assert held["approval"]["arguments"] == {"amount": 5}
+    assert (await ana.load())["to_confirm"] == []
+    assert (await ana.post(f"confirmations/{held['id']}", approved=True)).status_code == 404
+
+    stopped = (await ana.post("stop")).json()
+    assert not stopped["is_busy"]
+    assert "may have run" in stopped["messages"][-1]["content"]
+    await eventually(lambda: server.abandoned)
+
+    assert [call["id"] for call in (await bo.load())["to_confirm"]] == [held["id"]]
+    await bo.post(f"confirmations/{held['id']}", approved=True)
+    assert "bo@example.com" in await bo.model.hear()
+
+    await ana.post("messages", text="Did it work?")
+    assert await ana.model.hear() == "Did it work?"
+    assert "was not sent" in await ana.model.use(WRITE)
+    assert [(run.params["name"], run.headers["X-User-Email"]) for run in server.runs] == [
+        (WRITE, "ana@example.com"),
+        (CONFIRMED, "bo@example.com"),
+    ]
+
+
+async def test_the_chat_goes_on_while_a_manager_decides_and_stop_leaves_that_alone(page, gateway, server):
+    ana = await page("ana")
+    assert "role manager" in await ana.model.use(MANAGED)
+    ana.model.call(CONFIRMED)
+    await ana.shows("to_confirm")
+    stopped = (await ana.post("stop")).json()
+    assert "did not run" in stopped["messages"][-1]["content"]
+    assert stopped["to_confirm"] == []
+    (waiting,) = stopped["with_others"]
+    await gateway.send("POST", f"calls/{waiting['id']}/approval", MANAGER, json={"approved": True})
+    assert [run.params["name"] for run in await eventually(lambda: server.runs)] == [MANAGED]
+
+
+async def test_the_readmes_loop_asks_only_about_its_own_turn_and_does_not_wait_for_a_manager(gateway, env, models):
+    another_chats = await gateway.call(CONFIRMED, who=(owner := user("account.executive@example.com")))
+    options = {"env": clean_environment() | env, "input": "y\ny\n", "capture_output": True, "text": True, "timeout": 60}
+    command, model = [sys.executable, ROOT / "examples/salescoach.py", "Go."], models["Go."]
+    running = asyncio.create_task(asyncio.to_thread(subprocess.run, command, **options))
+    await model.hear()
+    assert "account.executive" in await model.use(READ)
+    assert "role manager" in await model.use(MANAGED)
+    assert "account.executive" in await model.use(CONFIRMED, amount=5)
+    model.say("Done.")
+    assert (await running).stdout == f"Run things__{CONFIRMED} with {{'amount': 5}}? [y/N] Done.\n"
+    assert (await gateway.get(f"calls/{another_chats['id']}", owner))["status"] == "awaiting_approval"
