@@ -63,20 +63,22 @@ class Chat:
 
     async def finish_turn(self) -> None:
         """Wait for the user's own confirmations. A manager may take hours, so the model is told, and goes on."""
-        while True:
-            turn = await self.user.run_turn(
-                "openai",
-                self.messages[-1]["tool_calls"],
-                strict=False,
-                conversation=self.id,
-                idempotency_key=self.turn_key,
-                on_progress=self.report,
-            )
-            if not (unconfirmed := next(filter(needs_confirmation, turn.calls), None)):
-                break
+        calls = self.messages[-1]["tool_calls"]
+        try:
+            turn = await self.run_turn(calls)
+        except Refused as refusal:  # Nothing started: there were too many calls, say.
+            self.messages += [{"role": "tool", "tool_call_id": each["id"], "content": refusal.detail} for each in calls]
+            return
+        while unconfirmed := next(filter(needs_confirmation, turn.calls), None):
             await self.user.wait_for_call(unconfirmed.id)
+            turn = await self.run_turn(calls)
         self.messages += turn.messages or turn.messages_so_far or []
         self.progress = []
+
+    async def run_turn(self, calls: list[Any]) -> Turn:
+        return await self.user.run_turn(
+            "openai", calls, strict=False, conversation=self.id, idempotency_key=self.turn_key, on_progress=self.report
+        )
 
     async def report(self, turn: Turn) -> None:
         running = (call for call in turn.calls if call.is_running)

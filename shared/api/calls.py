@@ -95,7 +95,7 @@ class ConversationQuery(Query):
 class ListQuery(ConversationQuery):
     open: bool | None = Field(None, description="Only those that have not ended; or, if false, only those that have.")
     limit: int = Field(50, ge=1, le=200)
-    cursor: str | None = Field(None, description="The `next` of the page before.")
+    cursor: str | None = Field(None, pattern=r"^[0-9.]+-[0-9a-f]{32}$", description="The `next` of the page before.")
 
 
 @dataclass(frozen=True, slots=True)

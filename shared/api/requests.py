@@ -1,6 +1,7 @@
 """Reading a request: strict JSON, checked against a model."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -42,3 +43,8 @@ class Body(BaseModel):
 
 class Query(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @classmethod
+    def read(cls, params: Mapping[str, str]) -> Self:
+        """An empty value is a missing one; except a `conversation`, which would then mean every chat."""
+        return validated(cls, {name: value for name, value in params.items() if value or name == "conversation"})

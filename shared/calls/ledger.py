@@ -15,15 +15,11 @@ from ..store import Contents, Documents, Store, Stored, StoreError
 from . import content, states
 from .audit import audit_end
 from .claim_watch import ClaimWatch
-from .listing import CALLS, OPEN
+from .listing import CALLS, OPEN_APPROVALS, OPEN_APPROVALS_IN_FORMAT_1, OPEN_RUNNING
 from .open_index import NotAccepted, OpenIndex, Place
 from .record import ID, Record
 
-_RUNNING = f"{OPEN}running/"
-_APPROVALS = f"{OPEN}approvals/"
-"""With a folder for each user's own confirmations, and one for each workspace, which has one for each role."""
 _MOST_ROLES_LISTED_APART = 8
-_APPROVALS_IN_FORMAT_1 = f"{OPEN}held/"
 
 
 class Engine(Protocol):
@@ -146,8 +142,8 @@ class Ledger:
 
     async def sweep(self, *, after_outage: bool = False) -> None:
         """Recover the open calls that nobody is asking about. After an outage, none waits to become overdue."""
-        running = self._index.scan(_RUNNING, lambda labels: True) if after_outage else self._index.due(_RUNNING)
-        for calls in (running, self._index.due(_APPROVALS), self._index.due(_APPROVALS_IN_FORMAT_1)):
+        running = self._index.scan(OPEN_RUNNING, lambda labels: True) if after_outage else self._index.due(OPEN_RUNNING)
+        for calls in (running, self._index.due(OPEN_APPROVALS), self._index.due(OPEN_APPROVALS_IN_FORMAT_1)):
             async for stored in calls:
                 with suppress(StoreError):
                     await self.recover(stored, even_if_not_due=after_outage)
@@ -163,7 +159,7 @@ class Ledger:
 
         if len(by_role) > _MOST_ROLES_LISTED_APART:
             by_role = [_workspace_folder(caller)]
-        lists = await asyncio.gather(*map(collect, (own, *by_role, _APPROVALS_IN_FORMAT_1)))
+        lists = await asyncio.gather(*map(collect, (own, *by_role, OPEN_APPROVALS_IN_FORMAT_1)))
         return list({call.id: call for found in lists for call in found}.values())
 
     async def _follow_up(self, before: Record, stored: Stored[Record]) -> None:
@@ -194,19 +190,20 @@ class Ledger:
 
 def _place_of(call: Record) -> Place:
     if call.status != AWAITING_APPROVAL or call.approval is None:
-        return Place(_RUNNING, call.due_at)
+        return Place(OPEN_RUNNING, call.due_at)
     folder = _approver_folder(call.caller, call.approval.approver)
     return Place(folder, call.approval.expires_at, {"approver": folder})
 
 
 def _approver_folder(caller: Caller, approver: str) -> str:
+    """One for each user's own confirmations; and one for each workspace, which has one for each role."""
     if approver == "user":
-        return f"{_APPROVALS}{jsontext.digest(caller.owner)}/"
+        return f"{OPEN_APPROVALS}{jsontext.digest(caller.owner)}/"
     return f"{_workspace_folder(caller)}{jsontext.digest(approver)[:16]}/"
 
 
 def _workspace_folder(caller: Caller) -> str:
-    return f"{_APPROVALS}{jsontext.digest([caller.workspace])}/"
+    return f"{OPEN_APPROVALS}{jsontext.digest([caller.workspace])}/"
 
 
 def _visible(call: Record) -> tuple[object, ...]:

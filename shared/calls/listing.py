@@ -25,9 +25,11 @@ from ..store import Listed, Store, Unreadable
 from ..store.contents import is_sealed, user_label, weight_of
 
 CALLS, TURNS, CONVERSATIONS = "calls/", "turns/", "conversations/"
-OPEN = "open/"
-OPEN_TURNS = OPEN + TURNS
+OPEN_TURNS, OPEN_APPROVALS, OPEN_RUNNING = "open/turns/", "open/approvals/", "open/running/"
+OPEN_APPROVALS_IN_FORMAT_1 = "open/held/"
 
+_OPEN_CALLS = (OPEN_APPROVALS_IN_FORMAT_1, OPEN_APPROVALS, OPEN_RUNNING)
+"""A call enters its next folder before it leaves the last. Scanned in this order, one that moves is not missed."""
 _SCANS_AT_ONCE = 2
 _READS_AT_ONCE = 5
 """A record in format 1 holds its result, which may be large."""
@@ -113,11 +115,12 @@ class Lists:
         return page, cursor
 
     async def _positions(self, kind: str, wanted: Filing, query: ListQuery) -> list[str]:
-        if query.open and kind == TURNS:  # A turn is indexed until its calls are, and then they name it.
-            items = [*await self._scan(OPEN_TURNS, wanted), *await self._scan(OPEN, wanted)]
-            positions = {position_of(item, item.labels["turn"]) for item in items if "turn" in item.labels}
-        elif query.open:
-            positions = {position_of(item) for item in await self._scan(OPEN, wanted) if OPEN_TURNS not in item.key}
+        if query.open:  # A turn is indexed until its calls are, and then they name it.
+            folders = (OPEN_TURNS, *_OPEN_CALLS) if kind == TURNS else _OPEN_CALLS
+            items = [item for folder in folders for item in await self._scan(folder, wanted)]
+            found = (position_of(i, i.labels.get("turn") if kind == TURNS else None) for i in items)
+            # A resend's item has a later time than the first request's.
+            positions = set({each.partition("-")[2]: each for each in sorted(found, reverse=True)}.values())
         elif wanted.conversation:
             positions = {position_of(item) async for item in self._store.scan(wanted.folder(kind))}
         else:

@@ -83,7 +83,7 @@ class _Session(Flows, Generic[Http]):
         return {
             "method": send.method,
             "url": f"{self.url}/api/v1/{send.path}",
-            "params": {name: value for name, value in send.query.items() if value not in (None, "")},
+            "params": {name: value for name, value in send.query.items() if value is not None},
             "content": send.content,
             "headers": headers,
             "timeout": send.max_seconds or _TIMEOUT,

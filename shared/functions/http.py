@@ -184,7 +184,7 @@ async def _inputs(route: Route, request: Request) -> dict[str, Any]:
     if params := request.http.params:
         refuse_slips(params, _names(route.query), _names(route.body))
     if route.query:
-        inputs["query"] = validated(route.query, {key: value for key, value in params.items() if value})
+        inputs["query"] = route.query.read(params)
     if route.body:
         inputs["body"] = validated(route.body, await read_body(request))
     return inputs

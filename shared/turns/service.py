@@ -72,7 +72,7 @@ class Turns:
         is_stored = request.durable or any(
             not prepared.inline if prepared else key and slot.ended and slot.ended.error for slot, prepared in plans
         )
-        turn = await (self._run_stored(turn, plans, wait) if is_stored else self._run_reads(turn, plans, wait, key))
+        turn = await (self._run_stored if is_stored else self._run_reads)(turn, plans, wait)
         try:
             return await self._follow(caller, turn, now + wait - self._ledger.clock(), lambda seen: not seen.is_running)
         except StoreError:
@@ -121,29 +121,29 @@ class Turns:
     async def _run_stored(self, turn: TurnRecord, plans: list[Plan], wait: float) -> TurnRecord:
         stored, is_new = await self._create(turn)
         if is_stop_mark(stored.value):
-            stopped = await stowed(never_started(turn, self._ledger.clock()), self._ledger.contents)
-            latest, _ = await self.documents.change(
-                turn.id, lambda found: stopped if found is None or is_stop_mark(found) else None, stored
-            )
-            stored = latest or stored
+            stored = await self._replace_mark(stored, never_started(turn, self._ledger.clock()))
         if stored.value.request != turn.request:
             raise key_conflict()
         if not is_new:
             return await self._start_pending(stored)
         return await self._note_started(stored, await self._start_all(stored.value, plans, wait))
 
-    async def _run_reads(self, turn: TurnRecord, plans: list[Plan], wait: float, key: str | None) -> TurnRecord:
-        """Such a turn is stored only if a read is handed to the orchestrator. Reads take no key, so nor does its id."""
-        keyed = turn.id
-        if key:
-            turn = replace(turn, id=secrets.token_hex(16))
-            plans = [(slot, p and replace(p, record=replace(p.record, turn_id=turn.id))) for slot, p in plans]
+    async def _run_reads(self, turn: TurnRecord, plans: list[Plan], wait: float) -> TurnRecord:
+        """Such a turn is stored only if a read is handed to the orchestrator. Reads may be sent again under one key."""
         turn = await self._start_all(turn, plans, wait)
-        if not all(slot.ended for slot in turn.slots):
-            stored, _ = await self._create(turn)
-            if key and (found := await self.documents.read(keyed)) and is_stop_mark(found.value):
-                await self._cancel(stored)
-        return turn
+        if all(slot.ended for slot in turn.slots):
+            return turn
+        stored, is_new = await self._create(turn)
+        if is_stop_mark(stored.value):
+            return (await self._cancel(await self._replace_mark(stored, turn)))[0]
+        return turn if is_new else (await self._create(replace(turn, id=secrets.token_hex(16))))[0].value
+
+    async def _replace_mark(self, mark: Stored[TurnRecord], turn: TurnRecord) -> Stored[TurnRecord]:
+        turn = await stowed(turn, self._ledger.contents)
+        latest, _ = await self.documents.change(
+            turn.id, lambda found: turn if found is None or is_stop_mark(found) else None, mark
+        )
+        return latest or mark
 
     async def _start_all(self, turn: TurnRecord, plans: list[Plan], wait: float) -> TurnRecord:
         distinct = {slot.call_id: (slot, prepared) for slot, (_, prepared) in zip(turn.slots, plans, strict=True)}

@@ -32,9 +32,6 @@ def never_started(turn: TurnRecord, now: float) -> TurnRecord:
     """With each call that was to start cancelled instead, so that the model still gets an answer to it."""
 
     def cancelled(slot: Slot) -> Slot:
-        if slot.pending is None:
-            return slot
-        call = states.cancelled(slot.pending, now) or slot.pending
-        return replace(slot, pending=None, ended=call.as_call(now, durable=False))
+        return replace(slot, pending=slot.pending and (states.cancelled(slot.pending, now) or slot.pending))
 
     return replace(turn, slots=tuple(map(cancelled, turn.slots)))

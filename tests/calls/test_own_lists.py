@@ -134,3 +134,35 @@ async def test_retention_leaves_nothing_of_a_conversation_but_what_is_open(launc
     await later.gateway.remove_old_records()
     assert len([item async for item in store.scan("conversations/")]) == 2
     assert await ids(gateway, "turns", conversation="another") == [held]
+
+
+async def test_a_resend_of_an_approved_call_is_listed_once_and_where_it_was(gateway, server):
+    server.on["tools/call"] = do.hang
+    keyed = SELLER | {"Idempotency-Key": "k"}
+    first = await start(gateway, "calls", HELD, keyed)
+    await gateway.send("POST", f"calls/{first}/approval", json={"approved": True})
+    second = await start(gateway, "calls", HELD)
+    await start(gateway, "calls", HELD, keyed, wait_seconds=0)
+    assert await ids(gateway, "calls", open="true") == [second, first]
+
+
+@pytest.mark.parametrize("kind", ["calls", "turns"])
+async def test_a_call_that_is_approved_in_mid_list_is_not_missed(gateway, server, store, monkeypatch, kind):
+    async def scan_and_approve(folder):
+        before = [item.key async for item in scan(folder)]
+        if any(call in key for key in before):
+            await gateway.send("POST", f"calls/{call}/approval", json={"approved": True})
+        async for item in scan(folder):  # As a store does that finds its names first, and their labels later.
+            if item.key in before:
+                yield item
+
+    server.on["tools/call"] = do.hang
+    made = (await (gateway.call(HELD) if kind == "calls" else run_turn(gateway, tool_call(HELD))))["id"]
+    (call,), scan = await ids(gateway, "calls"), store.scan
+    monkeypatch.setattr(store, "scan", scan_and_approve)
+    assert await ids(gateway, kind, open="true") == [made]
+
+
+@pytest.mark.parametrize("query", ["cursor=garbage", "conversation="])
+async def test_a_filter_that_means_nothing_is_refused(gateway, query):
+    assert (await gateway.send("GET", f"calls?{query}")).status_code == 400

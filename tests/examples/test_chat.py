@@ -114,6 +114,11 @@ async def test_the_chat_goes_on_while_a_manager_decides_and_stop_leaves_that_alo
     assert [run.params["name"] for run in await eventually(lambda: server.runs)] == [MANAGED]
 
 
+async def test_a_turn_that_is_refused_whole_does_not_end_the_chat(page):
+    ana = await page("ana")
+    assert "over the limit" in await ana.model.use(WRITE, text="x" * 5 * 2**20)
+
+
 async def test_the_readmes_loop_asks_only_about_its_own_turn_and_does_not_wait_for_a_manager(gateway, env, models):
     another_chats = await gateway.call(CONFIRMED, who=(owner := user("account.executive@example.com")))
     options = {"env": clean_environment() | env, "input": "y\ny\n", "capture_output": True, "text": True, "timeout": 60}

@@ -86,17 +86,21 @@ async def test_a_stop_that_overtakes_its_turn_keeps_it_from_starting(gateway, se
         assert [call["status"] for call in turn["calls"]] == ["cancelled", "cancelled"]
         assert "did not run" in turn["messages"][0]["content"]
     assert (await gateway.get(f"turns/{turn['id']}"))["messages"] == turn["messages"]
+    assert (await gateway.get(f"calls/{turn['calls'][0]['id']}"))["status"] == "cancelled"
     assert [each["id"] for each in (await gateway.get("turns", conversation="c"))["turns"]] == [turn["id"]]
     assert server.runs == []
 
 
-async def test_a_stop_reaches_a_read_that_began_inline_and_goes_on_as_durable(gateway, server):
-    async def stop_and_fail(seen):
-        await gateway.send("DELETE", "turns", KEYED)
+@pytest.mark.parametrize("is_early", [True, False])
+async def test_a_stop_reaches_a_read_that_began_inline_and_goes_on_as_durable(gateway, server, is_early):
+    async def fail(seen):
+        if is_early:
+            await gateway.send("DELETE", "turns", KEYED)
         return await do.status(503)(seen)
 
-    server.script += [stop_and_fail, do.hang]
+    server.script += [fail, do.hang]
     turn = await run_turn(gateway, tool_call(READ), who=KEYED, wait_seconds=10)
+    turn = turn if is_early else (await gateway.send("DELETE", "turns", KEYED)).json()
     assert turn["calls"][0]["status"] == "cancelled"
 
 
