@@ -133,7 +133,7 @@ class _Sending:
             outcome: Outcome
             try:
                 if met[-1:] == [Cause.SCHEMA_CHANGED]:
-                    schema = _schema_in(await self.connection.list_tools(credentials), call.own_name)
+                    schema = _schema_in((await self.connection.list_tools(credentials)).tools, call.own_name)
                 session = await self.connection.session(credentials)
             except Fault as fault:
                 outcome = replace(fault.failed, ran=Ran.NOT_SENT)

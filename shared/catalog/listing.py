@@ -55,7 +55,7 @@ async def list_server(
         with memory.Lease():
             async with timeout_less_pauses(seconds):
                 offered = await upstreams.of(entry).connection.list_tools(credentials)
-            listing = await _sift(offered, previous if previous.size else like or Listing())
+            listing = await _sift(offered.tools, previous if previous.size else like or Listing())
     except Fault as fault:
         return previous.failed(fault.failed.message, fault.failed.cause)
     except TimeoutError:

@@ -42,7 +42,7 @@ class Tool:
 
     @property
     def description(self) -> str:
-        return self.definition.get("description") or self.definition.get("title") or ""
+        return self.rule.description or self.definition.get("description") or self.definition.get("title") or ""
 
     @cached_property
     def schema(self) -> Object:

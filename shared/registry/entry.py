@@ -79,6 +79,8 @@ class ToolRule(_Fields):
     approval: Approver | None = Field(None, alias="Approval")
     enabled: Flag | None = Field(None, alias="Enabled")
     timeout_seconds: Seconds | None = Field(None, alias="TimeoutSeconds")
+    description: str | None = Field(None, alias="Description")
+    examples: tuple[str, ...] | None = Field(None, alias="Examples")
 
 
 class Entry(_Fields):
@@ -92,6 +94,7 @@ class Entry(_Fields):
     workspaces: Texts | None = Field(None, alias="Workspaces")
     headers: dict[str, str] = Field(default_factory=dict, alias="Headers", repr=False)
     allowed_headers: LowerSet = Field(frozenset(), alias="AllowedHeaders")
+    mcp_version: str | None = Field(None, alias="McpVersion")
     prefix: str | None = Field(None, alias="Prefix", pattern=r"^[A-Za-z0-9_-]{0,40}$")
     per_user_tools: Flag = Field(False, alias="PerUserTools")
     pinned: Flag = Field(False, alias="Pinned")

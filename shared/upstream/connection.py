@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..api.calls import Progress
 from ..api.limits import MAX_LISTING_BYTES, MAX_PAGES_PER_SERVER, MAX_TOOLS_PER_SERVER
@@ -22,6 +22,13 @@ HANDSHAKE_SECONDS = 30
 PING_SECONDS = 10
 
 _NOT_MODERN = (Cause.REFUSED, Cause.UNREADABLE, Cause.SIGN_IN_PAGE, Cause.SCHEMA_CHANGED)
+
+
+class Offer(NamedTuple):
+    """What a server has for a model, as it gave it."""
+
+    tools: list[Any]
+    instructions: str | None = None
 
 
 class Connection:
@@ -67,16 +74,15 @@ class Connection:
             session.in_use -= 1
             session.used_at = time.monotonic()
 
-    async def list_tools(self, credentials: Credentials) -> list[Any]:
-        """Every page, as the server gave it."""
+    async def list_tools(self, credentials: Credentials) -> Offer:
         try:
-            return await self._list_pages(credentials)
+            return Offer(await self._list_pages(credentials))
         except Fault as fault:
             if fault.failed.cause not in (*RENEWABLE, Cause.CUT):
                 raise
             if fault.failed.cause is Cause.TOKEN_REJECTED:
                 credentials.renew()
-            return await self._list_pages(credentials)
+            return Offer(await self._list_pages(credentials))
 
     async def end_sessions(self, unused_since: float, keep_at_most: int = 0) -> None:
         """End those unused since then, and the longest unused of any more than `keep_at_most`."""
