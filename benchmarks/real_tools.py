@@ -1,69 +1,79 @@
-"""How a real server's tools fare: `python -m benchmarks.real_tools FILE`, where FILE is a JSON list of MCP tools."""
+"""How real servers' tools fare: `python -m benchmarks.real_tools FILE...`, where each is a JSON list of MCP tools."""
 
 import asyncio
 import json
+import subprocess
 import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 
+from shared.catalog.effects import effect_of
 from shared.turns.providers import PROVIDERS
 from tests.support.harness import Running
-from tests.support.provider_rules import check_definition, shown_to
+from tests.support.processes import clean_environment
+from tests.support.programs import ROOT, node_modules
+from tests.support.provider_rules import check_definition, check_size, schema_of, shown_to, size_of
 from tests.support.scripted import Scripted
 
 from .load import table
 
 
-async def listed(definitions, *queries):
+async def served(definitions):
+    """The tools of the REST listing, and the names that the TypeScript SDK's client reads from `/mcp`."""
     server = await Scripted(definitions).start()
+    env = {
+        "MCP_SERVERS": json.dumps([server.entry()]),
+        "GATEWAY_DEV_USER": "a@example.com",
+        "GATEWAY_DEV_ROLES": "Sales",
+    }
     with tempfile.TemporaryDirectory() as folder:
-        gateway = await Running(Path(folder), {"MCP_SERVERS": json.dumps([server.entry()])}).start()
+        gateway = await Running(Path(folder), env).start()
         try:
-            return [await gateway.get("tools", **query) for query in queries]
+            listed = await gateway.get("tools")
+            command = ["node", ROOT / "tests/support/sdk_client.cjs", f"{gateway.url}/mcp"]
+            node_env = clean_environment() | {"NODE_PATH": str(node_modules())}
+            read = await asyncio.to_thread(subprocess.check_output, command, env=node_env, timeout=120)
         finally:
             await gateway.stop()
             await server.stop()
+    assert not listed["omitted"], listed["omitted"]
+    return listed["tools"], json.loads(read)["tools"]
 
 
-def is_strict_alone(provider, definition):
-    (shown,) = shown_to(provider, [definition], strict=True)
-    return bool(shown.get("function", shown).get("strict"))
+def converted(definition):
+    """Its largest growth in any format, and the formats in which it can be strict. Each must meet its provider's rules."""
+    growth, strict_in = 0, set()
+    for provider in PROVIDERS:
+        for strict in (False, True):
+            (shown,) = shown_to(provider, [definition], strict)
+            check_definition(provider, shown)
+            check_size(shown, definition)
+            growth = max(growth, size_of(schema_of(shown)) / max(500, size_of(definition["inputSchema"])))
+            strict_in |= {provider} if shown.get("function", shown).get("strict") else set()
+    return growth, strict_in
 
 
-async def main(definitions):
-    (listing,) = await listed(definitions, {})
-    tools = {tool["name"].removeprefix("things__"): tool for tool in listing["tools"]}
-    for definition in definitions:
-        assert (definition | {"name": f"things__{definition['name']}"}).items() <= tools[definition["name"]].items()
-    print(f"{len(tools)} of {len(definitions)} tools are listed whole.")
-    counts = Counter((tool["effect"], tool["effect_source"]) for tool in tools.values())
-    table(["Effect", "From", "Tools"], [[*key, count] for key, count in sorted(counts.items())])
+async def measure(file):
+    definitions = json.loads(file.read_text())
+    tools, read = await served(definitions)
+    assert {tool["name"] for tool in tools} <= set(read)
+    by_schema = Counter(json.dumps(each["inputSchema"]) for each in definitions)
+    assert by_schema == Counter(json.dumps(tool["inputSchema"]) for tool in tools)
+    growths, strict_in = zip(*map(converted, definitions), strict=True)
+    strict = [sum(provider in each for each in strict_in) for provider in ("openai", "anthropic")]
+    hinted = [each for each in definitions if effect_of(each, None)[1] == "annotations"]
+    effects = Counter((effect_of(each, None)[0], effect_of({"name": each["name"]}, None)[0]) for each in hinted)
+    return [file.name, len(tools), f"{max(growths):.1f}", *strict], effects
 
-    rows = []
-    for name in PROVIDERS:
-        plain, strict = await listed(
-            definitions, {"format": name, "builtins": "false"}, {"format": name, "builtins": "false", "strict": "true"}
-        )
-        for tool in (*plain["tools"], *strict["tools"]):
-            check_definition(name, tool)
-        able = sum(is_strict_alone(name, definition) for definition in definitions)
-        rows.append(
-            [
-                name,
-                len(plain["tools"]),
-                able,
-                sum(bool(tool.get("function", tool).get("strict")) for tool in strict["tools"]),
-            ]
-        )
-    table(["Format", "Converted", "Can be strict", "Strict in one request"], rows)
 
-    (bare,) = await listed(
-        [{key: value for key, value in each.items() if key != "annotations"} for each in definitions], {}
-    )
-    pairs = Counter((tools[tool["name"].removeprefix("things__")]["effect"], tool["effect"]) for tool in bare["tools"])
+async def main(files):
+    measured = [await measure(file) for file in files]
+    header = ["Server", "Tools, whole in every format", "Largest growth", "Strict for OpenAI", "For Anthropic"]
+    table(header, [row for row, _ in measured])
+    pairs = sum((effects for _, effects in measured), Counter())
     table(["With annotations", "By name alone", "Tools"], [[*key, count] for key, count in sorted(pairs.items())])
 
 
 if __name__ == "__main__":
-    asyncio.run(main(json.loads(Path(sys.argv[1]).read_text())))
+    asyncio.run(main(list(map(Path, sys.argv[1:]))))

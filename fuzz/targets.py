@@ -5,7 +5,7 @@ import json
 from contextlib import suppress
 
 from shared import jsontext
-from shared.catalog.schemas import definition_fault
+from shared.catalog.definitions import definition_fault
 from shared.errors import Problem
 from shared.jsontext.reading import Reader
 from shared.jsontext.whole import DECODER, text_of

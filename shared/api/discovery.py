@@ -38,6 +38,8 @@ class ToolList:
     tools: list[dict[str, Any]]
     unavailable: list[Unavailable]
     omitted: list[Omitted]
+    instructions: dict[str, str]
+    """Each server's own advice for a model, by its id."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,9 +10,9 @@ from ..api.statuses import COMPLETED
 from ..auth import Caller
 from ..catalog import Catalog
 from ..catalog.names import BUILTIN_PREFIX
-from ..catalog.schemas import check_arguments, compile_schema
 from ..catalog.search import Search
 from ..jsontext import Object
+from ..schemas import Validator, check_arguments
 from ..telemetry import audit
 from .results import Results
 from .wording import READ_RESULT
@@ -63,7 +63,7 @@ BUILTINS = {
         ),
     )
 }
-_VALIDATORS = {name: compile_schema(tool["inputSchema"]) for name, tool in BUILTINS.items()}
+_VALIDATORS = {name: Validator(tool["inputSchema"]) for name, tool in BUILTINS.items()}
 
 
 def unwrapped(request: CallRequest) -> CallRequest:
@@ -120,14 +120,14 @@ class Builtins:
         )
 
     async def _found(self, caller: Caller, query: str, limit: int) -> Object:
-        tools = await self._search.rank(await self._catalog.view(caller), query, limit)
+        tools = await self._search.rank((await self._catalog.view(caller)).for_model(), query, limit)
         found = {
             "tools": [
                 {
                     "name": tool.name,
                     "description": tool.description,
                     "effect": tool.effect,
-                    "inputSchema": tool.definition["inputSchema"],
+                    "inputSchema": tool.schema,
                 }
                 for tool in tools
             ]

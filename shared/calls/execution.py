@@ -10,7 +10,7 @@ from opentelemetry.trace import SpanKind
 
 from ..api.calls import Progress
 from ..catalog import Tool
-from ..catalog.schemas import definition_fault
+from ..catalog.definitions import definition_fault, input_schema
 from ..fairness import FairSemaphore
 from ..jsontext import Object
 from ..store import Contents, SealError
@@ -176,7 +176,7 @@ def _params(call: Record) -> Object:
 
 def _schema_in(offered: list[object], name: str) -> Object | None:
     named = (each for each in offered if isinstance(each, dict) and each.get("name") == name)
-    return next((each["inputSchema"] for each in named if not definition_fault(each)), None)
+    return next((input_schema(each) for each in named if not definition_fault(each)), None)
 
 
 def _span(call: Record) -> Span:

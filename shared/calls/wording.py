@@ -1,22 +1,16 @@
 """What a model is told of a call: its result as text and images, or what went wrong and what to do about it."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
-from .. import jsontext
 from ..api.calls import Call, CallError
 from ..catalog.names import BUILTIN_PREFIX
 from ..errors import Problem
 from ..jsontext import Object
-from ..pacing import paced
 from ..store import StoreError
+from .result_text import text_and_images
 
 READ_RESULT = f"{BUILTIN_PREFIX}read_result"
 
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_MAX_IMAGE_CHARACTERS = 5_000_000
-_MAX_IMAGES = 10
 _ADVICE = {
     "unknown_tool": "Use one of the tools that you were given, or search for one.",
     "ambiguous_tool": "Call it again by its full name.",
@@ -53,7 +47,12 @@ class Answer:
     is_error: bool = False
 
     def as_text(self) -> str:
-        return "\n".join([self.text, *(f"[An image ({kind}) that cannot be shown here.]" for kind, _ in self.images)])
+        return self.with_images(0).text
+
+    def with_images(self, count: int) -> "Answer":
+        """With only its first images. The others are named in its text."""
+        named = (f"[An image ({kind}) that cannot be shown here.]" for kind, _ in self.images[count:])
+        return replace(self, text="\n".join([self.text, *named]), images=self.images[:count])
 
     def as_result(self) -> Object:
         """As an MCP tool gives one."""
@@ -68,9 +67,10 @@ async def answer_to(call: Call) -> Answer:
 
 
 async def answer_to_result(result: Object) -> Answer:
-    text, images = await _contents(result)
+    text, images = await text_and_images(result)
     if result.get("isError"):
-        return Answer(f"The tool reported an error: {text}", images, is_error=True)
+        # Anthropic takes no image in an error.
+        return Answer(f"The tool reported an error: {text}", images, is_error=True).with_images(0)
     return Answer(text, images)
 
 
@@ -107,39 +107,3 @@ def explain_wait(call: Call) -> str:
         who = "the user" if call.approval.approver == "user" else f"someone with the role {call.approval.approver}"
         state = f"has not run: it is waiting for {who} to approve it, which you cannot do. Tell the user"
     return f'The call {state}. Do not make it again. For its result, call {READ_RESULT} with handle "{call.id}".'
-
-
-async def _contents(result: Object) -> tuple[str, tuple[tuple[str, str], ...]]:
-    texts: list[str] = []
-    images: list[tuple[str, str]] = []
-    blocks = result.get("content")
-    async for block in paced(blocks if isinstance(blocks, list) else [], "wording"):
-        match block:
-            case {"type": "text", "text": str(text)} | {"type": "resource", "resource": {"text": str(text)}}:
-                texts.append(text)
-            case {"type": "image", "mimeType": kind, "data": str(data)} if (
-                kind in _IMAGE_TYPES and len(data) <= _MAX_IMAGE_CHARACTERS and len(images) < _MAX_IMAGES
-            ):
-                images.append((kind, data))
-            case {"type": "image" | "audio" as what} | {"type": "resource" as what, "resource": {"blob": _}}:
-                texts.append(f"[Binary content ({what}) that cannot be shown here.]")
-            case _:
-                texts.append((await jsontext.adumps(block)).decode())
-    structured = result.get("structuredContent")
-    if structured is not None and not await _is_repeated_in(texts, structured):
-        texts.append((await jsontext.adumps(structured)).decode())
-    # Half a character is legal in JSON, and refused by the model APIs.
-    text = "\n".join(texts).encode(errors="replace").decode()
-    return text if text.strip() else "The tool returned an image." if images else "The tool returned nothing.", tuple(
-        images
-    )
-
-
-async def _is_repeated_in(texts: list[str], structured: Any) -> bool:
-    """Servers are asked to repeat it as text. The Python SDK wraps what is not an object in `result`."""
-    values = []
-    async for text in paced(texts, "wording"):
-        values.append(text)
-        with suppress(ValueError):
-            values[-1] = await jsontext.aloads(text)
-    return any(structured in (each, {"result": each}) for each in (*values, *texts, values, texts) if texts)

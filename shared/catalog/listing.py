@@ -6,13 +6,14 @@ from typing import Any
 
 from .. import jsontext, memory
 from ..api.discovery import Omitted
+from ..api.limits import MAX_INSTRUCTION_CHARS
 from ..jsontext import Object
 from ..pacing import paced, timeout_less_pauses
 from ..registry import Entry
 from ..telemetry import log_unexpected
 from ..text import one_line
 from ..upstream import Cause, Credentials, Fault, Upstreams
-from .schemas import definition_fault
+from .definitions import definition_fault
 
 KEEP_STALE_SECONDS = 600
 
@@ -31,6 +32,7 @@ class Listing:
     """The error's `Cause`, if it has one."""
     size: int = 0
     """The bytes of `tools` and `omitted`. 0 in a listing from before the limits, whose tools are checked again."""
+    instructions: str | None = None
 
     def failed(self, error: str, cause: Cause | None = None) -> "Listing":
         """A server that stops answering keeps its tools for a while: most outages are short."""
@@ -63,7 +65,8 @@ async def list_server(
     except Exception as error:  # noqa: BLE001 - whatever one server provokes, the others must still be listed
         log_unexpected(error)
         return previous.failed(f"the gateway failed on its answer, with {type(error).__name__}")
-    return replace(listing, listed_at=time.time(), checked_at=time.time())
+    instructions = (offered.instructions or "")[:MAX_INSTRUCTION_CHARS].encode(errors="replace").decode().strip()
+    return replace(listing, listed_at=time.time(), checked_at=time.time(), instructions=instructions or None)
 
 
 async def _sift(offered: list[Any], earlier: Listing) -> Listing:

@@ -6,6 +6,7 @@ import time
 from collections import ChainMap, OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
 from ..registry import Entry
 from ..settings import Settings
@@ -19,6 +20,7 @@ from .tools import Server, build_server
 
 MAX_CACHED_BYTES = 48 * 2**20
 MAX_CACHED_LISTINGS = 20_000
+_CONTENT = attrgetter("size", "instructions", "omitted", "tools")
 _RETRY_SECONDS = 15
 _FAILING_TIMEOUT_SECONDS = 0.1
 
@@ -104,11 +106,12 @@ class PersonalListings:
         shared = next((each for each in known if _is_same(each.listing, listing)), None)
         if shared is None:
             known.append(shared := _Shared(listing))
-            self._bytes += listing.size
+            self._bytes += _size(listing)
         shared.users += 1
         if old := self._cache.pop(key, None):
             self._release(old)
-        listing = replace(listing, tools=shared.listing.tools, omitted=shared.listing.omitted)
+        same = shared.listing
+        listing = replace(listing, tools=same.tools, omitted=same.omitted, instructions=same.instructions)
         self._cache[key] = fresh = PersonalListing(entry, listing, shared)
         while self._bytes > MAX_CACHED_BYTES or len(self._cache) > MAX_CACHED_LISTINGS:
             self._release(self._cache.popitem(last=False)[1])
@@ -118,8 +121,12 @@ class PersonalListings:
         dropped.shared.users -= 1
         if not dropped.shared.users:
             self._shared[dropped.entry.id].remove(dropped.shared)
-            self._bytes -= dropped.shared.listing.size
+            self._bytes -= _size(dropped.shared.listing)
 
 
 def _is_same(first: Listing, second: Listing) -> bool:
-    return (first.size, first.omitted, first.tools) == (second.size, second.omitted, second.tools)
+    return bool(_CONTENT(first) == _CONTENT(second))
+
+
+def _size(listing: Listing) -> int:
+    return listing.size + len(listing.instructions or "")

@@ -1,4 +1,4 @@
-"""Pins: on a pinned server the first listing is trusted, and any tool that differs from it waits for an admin."""
+"""Pins: on a pinned server the first listing is trusted, and a tool or instructions that differ wait for an admin."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -10,6 +10,7 @@ from ..jsontext import Object
 from ..pacing import paced
 from ..registry import Entry
 from ..store import Documents, Store, StoreError
+from .definitions import INSTRUCTIONS
 from .listing import Listing
 
 PINS = "pins/"
@@ -25,6 +26,8 @@ class PinSet:
     """By the tool's own name. A per-user server can have several accepted forms of one tool."""
     held: dict[str, Object]
     is_per_user: bool = False
+    covers_instructions: bool = False
+    """Version 0.1.0 pinned only tools."""
 
 
 class Pins:
@@ -36,6 +39,8 @@ class Pins:
         if not entry.pinned or listing.error:
             return listing
         offered = {tool["name"]: {part: tool[part] for part in _PINNED_PARTS if part in tool} for tool in listing.tools}
+        if listing.instructions:
+            offered[INSTRUCTIONS] = {"description": listing.instructions}
         unaccepted: dict[str, Object] = {}
         compared: dict[str, list[Object]] | None = None
 
@@ -44,11 +49,15 @@ class Pins:
 
         def note(pins: PinSet | None) -> PinSet | None:
             if pins is None:
-                return PinSet({name: [form] for name, form in offered.items()}, {}, is_per_user)
+                return PinSet({name: [form] for name, form in offered.items()}, {}, is_per_user, True)
+            before = pins
+            if not pins.covers_instructions:
+                first = {INSTRUCTIONS: [offered[INSTRUCTIONS]]} if listing.instructions else {}
+                pins = replace(pins, accepted=first | pins.accepted, covers_instructions=True)
             varies = is_per_user or pins.is_per_user  # Then one listing does not speak for the others.
-            noted = PinSet(pins.accepted, (pins.held if varies else {}) | held_by(pins), varies)
+            noted = PinSet(pins.accepted, (pins.held if varies else {}) | held_by(pins), varies, True)
             is_same = varies == pins.is_per_user and jsontext.digest(noted.held) == jsontext.digest(pins.held)
-            return None if is_same else noted
+            return None if is_same and pins is before else noted
 
         try:
             if known := await self.documents.read(entry.id):

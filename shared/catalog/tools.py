@@ -11,12 +11,12 @@ from ..api.discovery import Effect
 from ..jsontext import Object
 from ..pacing import pause
 from ..registry import Entry, ToolRule
+from ..schemas import Validator, check_bounded, size_of
 from ..settings import Settings
 from ..upstream.protocol import mirrors_arguments
+from .definitions import INSTRUCTIONS, input_schema
 from .effects import EffectSource, effect_of
 from .listing import Listing
-from .nullable import with_standard_nulls
-from .schemas import Validator, check_bounded, compile_schema, size_of
 
 _NO_RULE = ToolRule.model_construct()
 _PYTHON_SLOWDOWN = 50
@@ -45,17 +45,25 @@ class Tool:
         return self.rule.description or self.definition.get("description") or self.definition.get("title") or ""
 
     @cached_property
+    def is_for_model(self) -> bool:
+        """An MCP App can keep a tool for its own page."""
+        match self.definition.get("_meta"):
+            case {"ui": {"visibility": list(visibility)}}:
+                return "model" in visibility
+        return True
+
+    @cached_property
     def schema(self) -> Object:
-        """What arguments are checked against, and the providers' forms are made from."""
-        return with_standard_nulls(self.definition["inputSchema"])
+        """Its clean form: what arguments are checked against, and what `/mcp` and the providers' forms start from."""
+        return input_schema(self.definition)
 
     @cached_property
     def validator(self) -> Validator:
-        return compile_schema(self.schema)
+        return Validator(self.schema)
 
     @cached_property
     def mirrored_schema(self) -> Object | None:
-        return self.definition["inputSchema"] if mirrors_arguments(self.definition["inputSchema"]) else None
+        return self.schema if mirrors_arguments(self.schema) else None
 
     @property
     def escapes_approval_by_guess(self) -> bool:
@@ -94,6 +102,10 @@ class Server:
     by_own_name: Mapping[str, Tool]
     derived: dict[str, Any]
     """Search indexes, kept for as long as the tools stay as they are."""
+
+    @property
+    def instructions(self) -> str | None:
+        return None if INSTRUCTIONS in self.listing.held else self.listing.instructions
 
     @property
     def status(self) -> Literal["ok", "stale", "unavailable"]:

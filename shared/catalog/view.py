@@ -1,6 +1,6 @@
 """The servers that one caller may see, and what that caller is told of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..api.discovery import Omitted, ServerStatus, Unavailable
 from ..auth import Caller
@@ -16,9 +16,19 @@ class View:
     rejected: list[Rejected]
     registry_error: str | None = None
     """Why there are no servers at all."""
+    is_for_model: bool = False
+
+    def for_model(self) -> "View":
+        return replace(self, is_for_model=True)
+
+    def offers(self, tool: Tool) -> bool:
+        return not denial(self.caller, tool) and (not self.is_for_model or tool.is_for_model)
+
+    def instructions(self) -> dict[str, str]:
+        return {server.entry.id: server.instructions for server in self.servers if server.instructions}
 
     def tools(self) -> list[Tool]:
-        return [tool for server in self.servers for tool in server.tools.values() if not denial(self.caller, tool)]
+        return [tool for server in self.servers for tool in server.tools.values() if self.offers(tool)]
 
     def by_public_name(self, name: str) -> Tool | None:
         found = (server.tools.get(name) for server in self.servers)

@@ -1,6 +1,6 @@
 """The gateway's answers. A later one may say more, so any status or code is taken, and an unknown field dropped."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 FINAL = ("completed", "failed", "cancelled")
@@ -96,6 +96,8 @@ class ToolList:
     tools: list[dict[str, Any]]
     unavailable: list[Unavailable]
     omitted: list[Omitted]
+    instructions: dict[str, str] = field(default_factory=dict)
+    """Each server's own advice for a model, by its id."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ slices, between which the event loop runs. A thread would not help, since the C 
 
 from .digests import adigest, avalue_digest, digest, value_digest
 from .reading import aloads
-from .whole import Object, as_object, dumps, loads
+from .whole import Object, as_object, dumps, loads, whole_characters
 from .writing import adumps, is_small
 
 __all__ = [
@@ -21,4 +21,5 @@ __all__ = [
     "is_small",
     "loads",
     "value_digest",
+    "whole_characters",
 ]

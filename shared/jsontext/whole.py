@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -28,6 +29,13 @@ def dumps(value: Any) -> bytes:
     """Compact JSON. A dataclass is an object, less the optional fields that are None."""
     # Half a surrogate pair, which JavaScript servers emit when they cut a string, goes back out as it came.
     return ENCODER.encode(value).encode("utf-8", "backslashreplace")
+
+
+def whole_characters(data: bytes) -> bytes:
+    """What `dumps` wrote, with each half of a character replaced. It is legal JSON, and many parsers refuse it."""
+    if b"\\ud" not in data:
+        return data
+    return re.sub(rb"\\ud[89a-f][0-9a-f]{2}", rb"\\ufffd", data.replace(b"\\\\", rb"\u005c"))
 
 
 def as_object(value: Any) -> Object:

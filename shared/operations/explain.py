@@ -51,7 +51,7 @@ async def explain(gateway: Gateway, asked: ExplainRequest, request_id: str) -> E
 
 def _verdict(user: Caller, tool: Tool) -> ToolVerdict:
     reason = denial(user, tool)
-    schema = tool.definition["inputSchema"]
+    schema = tool.schema
     return ToolVerdict(
         tool.name, tool.entry.id, reason is None, reason, tool.effect, tool.approval, tool.description, schema
     )

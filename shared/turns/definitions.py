@@ -16,6 +16,9 @@ from .strict import Strict, make_strict, without_filler
 
 _ODD_CHARACTER = re.compile(r"[^A-Za-z0-9_.-]")
 _MAX_NAMED = 50
+_MAX_GROWTH = 4
+"""A provider's form of a schema is at most so many times the original's size, or else `_ALWAYS_ALLOWED_BYTES`."""
+_ALWAYS_ALLOWED_BYTES = 2000
 
 
 def encode_tools(tools: list[Tool], query: ToolsQuery) -> tuple[Iterator[bytes], list[Omitted]]:
@@ -60,7 +63,7 @@ def _as_mcp(tool: Tool) -> bytes:
 def _as_function(tool: Tool, provider: Provider, strict: bool | None) -> bytes:
     enforced = tool.derived(_strict, provider) if strict else None
     schema = enforced.schema if enforced else _schema(tool, provider)
-    return jsontext.dumps(provider.define(tool.name, tool.description, schema, strict))
+    return jsontext.whole_characters(jsontext.dumps(provider.define(tool.name, tool.description, schema, strict)))
 
 
 def _strictness(tools: list[Tool], provider: Provider) -> Iterator[bool | None]:
@@ -75,7 +78,11 @@ def _strictness(tools: list[Tool], provider: Provider) -> Iterator[bool | None]:
 
 
 def _repaired(tool: Tool) -> Object:
-    return repair(tool.schema)
+    return repair(tool.schema, _max_bytes(tool) * 3 // 4)  # The rest is room for plain names, and for strictness.
+
+
+def _max_bytes(tool: Tool) -> int:
+    return max(_ALWAYS_ALLOWED_BYTES, _MAX_GROWTH * len(jsontext.dumps(tool.definition["inputSchema"])))
 
 
 def _schema(tool: Tool, provider: Provider) -> Object:
@@ -91,9 +98,10 @@ def _schema(tool: Tool, provider: Provider) -> Object:
 
 def _strict(tool: Tool, provider: Provider) -> Strict | None:
     schema = _schema(tool, provider)
-    if not schema["properties"] and not {"properties", "additionalProperties"} & tool.definition["inputSchema"].keys():
+    if not schema["properties"] and not {"properties", "additionalProperties"} & tool.schema.keys():
         return None  # It may take nothing, or anything.
-    return make_strict(schema, all_required=provider.strict_requires_all, nulls_matter=tool.effect != "read")
+    strict = make_strict(schema, all_required=provider.strict_requires_all, nulls_matter=tool.effect != "read")
+    return strict if strict and len(jsontext.dumps(strict.schema)) <= _max_bytes(tool) else None
 
 
 def _renamed(tool: Tool) -> dict[str, str]:

@@ -47,6 +47,8 @@ async def plan(
         dropped: list[str] = []
 
         def adapt(tool: Tool, arguments: Object) -> Object:
+            if not tool.is_for_model:
+                raise Problem("unknown_tool", f"{tool.name} is for an app's own use, and not for a model's.")
             strict = None if turn.strict and name == CALL_TOOL else turn.strict  # That one's arguments are free-form.
             arguments, dropped[:] = own_arguments(PROVIDERS[turn.format], tool, arguments, strict)
             return arguments
@@ -69,11 +71,12 @@ async def plan(
             audit("refusal", **caller.facts(), route="create_turn", outcome=failure.code, tool=name)
             admitted = failed_call(call_id, name, failure)
         if isinstance(admitted, Call):
-            return Slot(each.id, admitted.id, admitted.tool, ended=admitted), None
+            return Slot(each.id, admitted.id, admitted.tool, ended=admitted, caller=each.caller), None
         assert isinstance(admitted, Prepared)  # A call in a turn joins no other.
         if dropped:
             admitted = replace(admitted, record=replace(admitted.record, dropped_nulls=tuple(dropped)))
-        return Slot(each.id, admitted.record.id, admitted.record.tool, pending=admitted.record), admitted
+        call = admitted.record
+        return Slot(each.id, call.id, call.tool, pending=call, caller=each.caller), admitted
 
     # A call that is written twice under one `tool_call_id` is one call, even if it is spelt in two ways.
     # Some providers give different calls one id, so the id alone does not decide.

@@ -1,14 +1,18 @@
 """What differs between the model APIs: the shape of a definition, of a call, and of the message that answers it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 from ..api.calls import ProviderName
 from ..calls.wording import Answer
-from ..jsontext import Object
+from ..jsontext import Object, is_small
 
 _MAX_AZURE_DESCRIPTION = 1024
+# In one turn. Past 20 images Anthropic takes only small ones, and a whole request must be within 32 MB.
+_MAX_IMAGES = 20
+_MAX_IMAGE_CHARACTERS = 20_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +22,14 @@ class Written:
     id: Any
     name: Any
     arguments: Any
+    caller: Object | None = None
+    """In the Responses API, the program that made the call. Its output must name that again."""
+
+
+class Reply(NamedTuple):
+    tool_call_id: str
+    answer: Answer
+    caller: Object | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -26,7 +38,7 @@ class Provider:
     """From a name, a description, a schema, and whether that is strict (None if nobody asked)."""
     read: Callable[[Object], Written | None]
     """None for an item that is not a tool call."""
-    reply: Callable[[Sequence[tuple[str, Answer]]], list[Object]]
+    reply: Callable[[Sequence[Reply]], list[Object]]
     max_tools: int | None = None
     strict_requires_all: bool = False
     strict_budget: tuple[int, int, int] | None = None
@@ -51,9 +63,9 @@ def _read_chat(item: Object) -> Written | None:
     return Written(item.get("id"), function.get("name"), function.get("arguments"))
 
 
-def _reply_chat(answers: Sequence[tuple[str, Answer]]) -> list[Object]:
+def _reply_chat(answers: Sequence[Reply]) -> list[Object]:
     """A tool message takes only text. An image sent as the user's message would speak with the user's authority."""
-    return [{"role": "tool", "tool_call_id": call_id, "content": answer.as_text()} for call_id, answer in answers]
+    return [{"role": "tool", "tool_call_id": call_id, "content": answer.as_text()} for call_id, answer, _ in answers]
 
 
 def _define_responses(name: str, description: str, schema: Object, strict: bool | None) -> Object:
@@ -63,16 +75,18 @@ def _define_responses(name: str, description: str, schema: Object, strict: bool 
 
 def _read_responses(item: Object) -> Written | None:
     is_call = item.get("type", "function_call") == "function_call"
-    return Written(item.get("call_id"), item.get("name"), item.get("arguments")) if is_call else None
+    caller = item["caller"] if isinstance(item.get("caller"), dict) and is_small(item["caller"]) else None
+    return Written(item.get("call_id"), item.get("name"), item.get("arguments"), caller) if is_call else None
 
 
-def _reply_responses(answers: Sequence[tuple[str, Answer]]) -> list[Object]:
+def _reply_responses(answers: Sequence[Reply]) -> list[Object]:
     def output(answer: Answer) -> str | list[Object]:
         images = [{"type": "input_image", "image_url": f"data:{kind};base64,{data}"} for kind, data in answer.images]
         return [{"type": "input_text", "text": answer.text}, *images] if images else answer.text
 
     return [
-        {"type": "function_call_output", "call_id": call_id, "output": output(answer)} for call_id, answer in answers
+        {"type": "function_call_output", "call_id": call_id, "output": output(answer)} | ({"caller": by} if by else {})
+        for call_id, answer, by in _within_image_limits(answers)
     ]
 
 
@@ -85,7 +99,7 @@ def _read_anthropic(item: Object) -> Written | None:
     return Written(item.get("id"), item.get("name"), item.get("input")) if is_call else None
 
 
-def _reply_anthropic(answers: Sequence[tuple[str, Answer]]) -> list[Object]:
+def _reply_anthropic(answers: Sequence[Reply]) -> list[Object]:
     def result(call_id: str, answer: Answer) -> Object:
         images = [
             {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
@@ -94,7 +108,19 @@ def _reply_anthropic(answers: Sequence[tuple[str, Answer]]) -> list[Object]:
         content = [{"type": "text", "text": answer.text}, *images]
         return {"type": "tool_result", "tool_use_id": call_id, "content": content, "is_error": answer.is_error}
 
-    return [{"role": "user", "content": [result(*each) for each in answers]}] if answers else []
+    results = [result(call_id, answer) for call_id, answer, _ in _within_image_limits(answers)]
+    return [{"role": "user", "content": results}] if results else []
+
+
+def _within_image_limits(answers: Sequence[Reply]) -> Iterator[Reply]:
+    """The earlier calls' images come first."""
+    count, characters = _MAX_IMAGES, _MAX_IMAGE_CHARACTERS
+    for reply in answers:
+        sizes = [
+            size for size in accumulate(len(data) for _, data in reply.answer.images[:count]) if size <= characters
+        ]
+        count, characters = count - len(sizes), characters - max(sizes, default=0)
+        yield reply._replace(answer=reply.answer.with_images(len(sizes)))
 
 
 PROVIDERS: dict[ProviderName, Provider] = {

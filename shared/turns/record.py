@@ -7,6 +7,7 @@ from ..api.calls import Call, CallError, ProviderName
 from ..api.statuses import COMPLETED, FAILED, RUNNING
 from ..calls.listing import Filing
 from ..calls.record import Record
+from ..jsontext import Object
 from ..store import Contents
 
 
@@ -21,6 +22,8 @@ class Slot:
     """A call that may not have been started. Whoever finds it starts it; its id makes that safe."""
     result: str | None = None
     """The ended call's result, once it has been sealed and taken out of `ended`."""
+    caller: Object | None = None
+    """See `Written.caller`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

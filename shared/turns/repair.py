@@ -1,25 +1,29 @@
-"""A tool's schema, made into one that every model API takes. Arguments are still checked against the original.
+"""A tool's mended schema, made into one that every model API takes. Arguments are checked against the mended one.
 
-The result is JSON Schema 2020-12 with no `$ref`. Its root is a plain object, every object has `properties`, and every
-array has `items`.
+The result has no `$ref`. Its root is a plain object, every object has `properties`, and every array has `items`.
+
+Writing references out can multiply a schema. If it would grow too much, each shape is written out once, where it is
+nearest the root, and elsewhere is named.
 """
 
+import math
+from collections import deque
+from contextlib import suppress
 from typing import Any
-
-import jsonschema_rs
+from urllib.parse import unquote
 
 from .. import jsontext
-from ..api.limits import MAX_TOOL_BYTES
-from ..catalog.nullable import pointed_to
 from ..jsontext import Object
+from ..schemas.keywords import pointed_to, subschemas, types_of
+from ..schemas.patterns import is_portable
 
-COMBINERS = ("anyOf", "oneOf", "allOf")
-
-_MAX_NODES = 2000  # References can describe a schema that is exponentially large.
-_MAX_BYTES = 2 * MAX_TOOL_BYTES  # And each copy of a node takes its text with it.
+_MAX_COPIES = 2000
 _MAX_DEPTH = 24
+_SMALL_SHAPE_BYTES = 80
+_COMBINERS = ("anyOf", "oneOf", "allOf")
 _ONE = ("items", "additionalProperties", "propertyNames", "contains")
 _MAPS = ("properties", "patternProperties")
+_SHOWN = (*_MAPS, *_ONE, *_COMBINERS, "prefixItems")
 _KEPT = {
     *("type", "title", "description", "format", "pattern", "enum", "const", "default", "examples", "required"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems"),
@@ -28,71 +32,128 @@ _KEPT = {
 _AT_ROOT = ("title", "description", "properties", "required", "additionalProperties", "patternProperties")
 
 
-def repair(schema: Object) -> Object:
-    root = _flattened(_Inliner(schema).copy(schema, ("#",), 0))
+class _TooLarge(Exception):
+    pass
+
+
+def repair(schema: Object, max_bytes: int) -> Object:
+    for repeats in (math.inf, 1, 0):
+        with suppress(_TooLarge):
+            repaired = _as_root(_Inliner(schema, repeats, max_bytes).run())
+            if len(jsontext.dumps(repaired)) <= max_bytes:
+                return repaired
+    return _as_root(_Inliner(schema, -1, math.inf).run())
+
+
+def _as_root(schema: Object) -> Object:
+    root = _flattened(schema)
     return {"type": "object", "properties": {}} | {key: root[key] for key in _AT_ROOT if key in root}
 
 
-def types_of(schema: Object) -> list[str]:
-    declared = schema.get("type", [])
-    return [declared] if isinstance(declared, str) else list(declared)
-
-
 class _Inliner:
-    def __init__(self, root: Object) -> None:
+    def __init__(self, root: Object, repeats: float, max_bytes: float) -> None:
+        """A shape is written out again if at most `repeats` references lead to it. Below 0, it gets a bare title."""
         self._root = root
-        self._room = _MAX_NODES
-        self._bytes = _MAX_BYTES
+        self._repeats = repeats
+        self._bytes = max_bytes
+        self._copies = 0
+        self._distances, self._names = _survey(root) if repeats < math.inf else ({}, {})
+        self._written: set[int] = set()
 
-    def copy(self, node: Any, entered: tuple[str, ...], depth: int) -> Object:
+    def run(self) -> Object:
+        return self._copy(self._root, (id(self._root),), 0)
+
+    def _copy(self, node: Any, entered: tuple[int, ...], depth: int) -> Object:
         if not isinstance(node, dict):
             return {}
-        self._room -= 1
-        if self._bytes < 0:
-            return _completed({"type": node["type"]} if _is_kept("type", node.get("type")) else {})
-        schema = {key: value for key, value in node.items() if key in _KEPT and _is_kept(key, value)}
-        names = [list(node[key]) for key in _MAPS if isinstance(node.get(key), dict)]
-        self._bytes -= len(node) + len(jsontext.dumps([schema, names]))
-        if self._room < 0 or depth > _MAX_DEPTH:
+        schema = _own_keywords(node)
+        if id(node) in self._written:
+            self._copies += 1
+            self._bytes -= len(jsontext.dumps([schema, list(node.get("properties", ()))]))
+            if self._bytes < 0 or (self._copies > _MAX_COPIES and self._repeats >= 0):
+                raise _TooLarge
+        elif id(node) in self._names:
+            schema["title"] = self._names[id(node)]
+        self._written.add(id(node))
+        if depth > _MAX_DEPTH:
             return _completed({key: schema[key] for key in ("type", "description") if key in schema})
 
         def below(child: Any) -> Object:
-            return self.copy(child, entered, depth + 1)
+            return self._copy(child, entered, depth + 1)
 
-        for key in _MAPS:
-            if isinstance(node.get(key), dict):
-                schema[key] = {name: below(child) for name, child in node[key].items() if child is not False}
-        for key in _ONE:
-            if isinstance(node.get(key), dict):
-                schema[key] = below(node[key])
-        if isinstance(node.get("additionalProperties"), bool):
-            schema["additionalProperties"] = node["additionalProperties"]
-        for key in COMBINERS:
-            if isinstance(node.get(key), list) and (
-                branches := [below(each) for each in node[key] if each is not False]
-            ):
-                schema[key] = branches
-        if isinstance(positions := node.get("prefixItems", node.get("items")), list) and positions:
-            schema |= {"prefixItems": list(map(below, positions)), "items": {}}
-        if isinstance(node.get("$ref"), str):
-            schema = _both(self._referred(node["$ref"], entered, depth), schema)
+        for key in filter(node.__contains__, _SHOWN):
+            held = node[key]
+            if key in _MAPS:
+                schema[key] = {name: below(child) for name, child in held.items() if child is not False}
+            elif key == "prefixItems":
+                schema |= {key: list(map(below, held)), "items": {}}
+            elif key in _COMBINERS:
+                schema |= {key: branches} if (branches := [below(each) for each in held if each is not False]) else {}
+            elif isinstance(held, dict):
+                schema[key] = below(held)
+            elif key == "additionalProperties":
+                schema[key] = held
+        if "$ref" in node:
+            schema = _both(self._referred(pointed_to(self._root, node["$ref"]), entered, depth), schema)
         for branch in schema.pop("allOf", ()):
             schema = _both(branch, schema)
-        return _completed(schema)
+        return _completed(_with_portable_patterns(schema))
 
-    def _referred(self, reference: str, entered: tuple[str, ...], depth: int) -> Object:
-        target = pointed_to(self._root, reference)
-        if reference in entered and isinstance(target, dict):
-            return self.copy({"type": target.get("type"), "description": "Nested, of the same shape."}, entered, depth)
-        return self.copy(target, (*entered, reference), depth + 1)
+    def _referred(self, target: Any, entered: tuple[int, ...], depth: int) -> Object:
+        if not isinstance(target, dict):
+            return {}
+        is_nearest = self._distances.get(id(target)) == len(entered) and id(target) not in self._written
+        may_repeat = len(entered) <= self._repeats or (self._repeats >= 0 and _is_small(target))
+        if id(target) not in entered and (is_nearest or may_repeat):
+            return self._copy(target, (*entered, id(target)), depth + 1)
+        name = self._names.get(id(target))
+        if self._repeats < 0:
+            return {"title": name or "root"}
+        words = f"The same shape as {name}." if name else "Nested, of the same shape."
+        return _completed({key: target[key] for key in ("type",) if key in target} | {"description": words})
 
 
-def _is_kept(key: str, value: Any) -> bool:
-    """Older drafts spell some keywords otherwise, and a reference can lead to what was never checked as a schema."""
-    try:
-        return key in _KEPT and jsonschema_rs.meta.is_valid({key: value})
-    except ValueError:
-        return False
+def _survey(root: Object) -> tuple[dict[int, int], dict[int, str]]:
+    """How few references lead to each subschema, and a name for each that one leads to."""
+    distances: dict[int, int] = {}
+    names: dict[int, str] = {}
+    waiting: deque[tuple[Any, int]] = deque([(root, 0)])
+    while waiting:
+        node, distance = waiting.popleft()
+        if isinstance(node, dict) and id(node) not in distances:
+            distances[id(node)] = distance
+            waiting.extendleft((child, distance) for child in subschemas(node, _SHOWN))
+            if "$ref" in node and isinstance(target := pointed_to(root, node["$ref"]), dict):
+                waiting.append((target, distance + 1))
+                if target is not root and not _is_small(target):
+                    names[id(target)] = _name_in(node["$ref"])
+    return distances, names
+
+
+def _name_in(reference: str) -> str:
+    """`#/$defs/Address` is `Address`, and `#/properties/to/items` is `to.items`."""
+    parts = [part for part in unquote(reference).split("/")[1:] if part not in ("$defs", "properties")]
+    return ".".join(parts[-3:])[-60:] or "properties"
+
+
+def _is_small(schema: Object) -> bool:
+    """Naming it would save nothing."""
+    return schema.keys() <= _KEPT and len(jsontext.dumps(schema)) <= _SMALL_SHAPE_BYTES
+
+
+def _own_keywords(node: Object) -> Object:
+    return {key: value for key, value in node.items() if key in _KEPT and (key != "enum" or value)}
+
+
+def _with_portable_patterns(schema: Object) -> Object:
+    """The others still reach the model, as words."""
+    notes = []
+    if not is_portable(schema.get("pattern", "")):
+        notes.append(f"(pattern: {schema.pop('pattern')})")
+    if not all(map(is_portable, schema.get("patternProperties", ()))):
+        notes.append(f"(patterns of names: {', '.join(schema.pop('patternProperties'))})")
+        schema["additionalProperties"] = True
+    return schema | {"description": " ".join([schema.get("description", ""), *notes]).lstrip()} if notes else schema
 
 
 def _completed(schema: Object) -> Object:

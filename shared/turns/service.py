@@ -54,7 +54,9 @@ class Turns:
         now = self._ledger.clock()
         turn_id = keyed_id("turn", caller, key) if key else secrets.token_hex(16)
         written = written_calls(request)
-        digest = await jsontext.adigest(request.format, written)
+        digest = await jsontext.adigest(
+            request.format, [replace(each, caller=None) for each in written]
+        )  # As in 0.1.0.
         by_id = {jsontext.digest(turn_id, digest, index): each for index, each in enumerate(written)}
         plans = await plan(self._calls, caller, request, Origin("turn", turn_id=turn_id, created_at=now), by_id, wait)
         turn = TurnRecord(

@@ -1,12 +1,13 @@
 """Strict mode: a repaired schema cut down to what a provider can enforce, and the way back for arguments."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import Problem
 from ..jsontext import Object
-from .repair import types_of
+from ..schemas.keywords import types_of
 
 # The tightest of the providers' limits, which are Azure OpenAI's.
 MAX_PROPERTIES = 100
@@ -16,6 +17,8 @@ MAX_CHARACTERS = 15_000
 
 _MAX_FILLER_STEPS = 5_000_000
 _STRUCTURE = ("type", "properties", "required", "additionalProperties", "items", "anyOf", "oneOf", "enum", "const")
+_UNSPELLABLE = re.compile(r'["\\\x00-\x1f]')
+"""OpenAI refuses a name or a value of an enum that has one of these."""
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 
 
@@ -64,6 +67,8 @@ def _convert(schema: Object, strict: Strict, depth: int) -> Object:
     if values is not None:
         if not values or any(type(value) not in _JSON_TYPES for value in values):
             raise _Impossible
+        if any(isinstance(value, str) and _UNSPELLABLE.search(value) for value in values):
+            raise _Impossible
         strict.enum_values += len(values)
         strict.characters += sum(len(str(value)) for value in values)
     types = list(dict.fromkeys(_JSON_TYPES[type(value)] for value in values)) if values else types_of(schema)
@@ -91,7 +96,7 @@ def _object(schema: Object, strict: Strict, depth: int) -> Object:
     is_free_form = others not in (None, False) or (not declared and others is None and depth > 0)
     if is_free_form or not set(required) <= declared.keys():
         raise _Impossible
-    if strict.properties + len(declared) > MAX_PROPERTIES:
+    if strict.properties + len(declared) > MAX_PROPERTIES or any(map(_UNSPELLABLE.search, declared)):
         raise _Impossible
     properties = {}
     for name, child in declared.items():
@@ -120,7 +125,7 @@ def _or_null(schema: Object) -> Object:
 def _described(schema: Object) -> Object:
     """The constraints that a provider would refuse still reach the model, as words."""
     rest = [
-        f"{key}: {json.dumps(value)}"
+        f"{key}: {json.dumps(value, ensure_ascii=False)}"
         for key, value in schema.items()
         if key not in (*_STRUCTURE, "title", "description")
     ]

@@ -12,7 +12,7 @@ from ..calls.record import Record
 from ..calls.results import Results
 from ..calls.wording import Answer, with_dropped_nulls
 from ..store.contents import weight_of
-from .providers import PROVIDERS
+from .providers import PROVIDERS, Reply
 from .record import Slot, TurnRecord, failed_call
 
 _REMOVED = CallError("expired", "its record is no longer kept", may_have_run=True)
@@ -77,7 +77,7 @@ async def view(turn: TurnRecord, records: list[Record], reader: Caller, ledger: 
     seen = replace(seen, calls=[_within(turn, slot, opened[slot.call_id][0]) for slot in turn.slots])
     if seen.is_running:
         return seen
-    messages = PROVIDERS[turn.format].reply([(slot.tool_call_id, opened[slot.call_id][1]) for slot in turn.slots])
+    messages = PROVIDERS[turn.format].reply([Reply(s.tool_call_id, opened[s.call_id][1], s.caller) for s in turn.slots])
     return replace(seen, messages_so_far=messages) if seen.is_open else replace(seen, messages=messages)
 
 

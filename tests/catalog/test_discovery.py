@@ -20,6 +20,7 @@ async def test_a_tool_is_listed_as_its_server_gave_it_with_its_server_and_effect
         "tools": [definition | added | {"name": "win_loss_prediction__get_deal"}],
         "unavailable": [],
         "omitted": [],
+        "instructions": {},
     }
 
 

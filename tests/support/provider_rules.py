@@ -41,13 +41,23 @@ def subschemas(schema, depth=0):
         *schema.get("patternProperties", {}).values(),
         *schema.get("prefixItems", ()),
     ]
-    for child in (*children, schema.get("items"), schema.get("additionalProperties")):
+    for child in (*children, *map(schema.get, ("items", "additionalProperties", "propertyNames", "contains"))):
         if isinstance(child, dict):
             yield from subschemas(child, depth + 1)
 
 
+def size_of(value):
+    return len(json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode())
+
+
+def check_size(tool, definition):
+    moved = max(0, size_of(definition.get("description", "")) - 1000)  # What Azure has no room for beside the schema.
+    assert size_of(schema_of(tool)) - moved <= max(2000, 4 * size_of(definition["inputSchema"]))
+
+
 def check_definition(provider, tool):
     function, schema = tool.get("function", tool), schema_of(tool)
+    size_of(tool)  # Half a character has no encoding.
     assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", function["name"])
     assert provider != "openai" or len(function["description"]) <= 1024
     assert provider != "openai-responses" or "strict" in function
@@ -58,12 +68,16 @@ def check_definition(provider, tool):
     for node, depth in subschemas(schema):
         kinds = node.get("type", ())
         assert "$ref" not in node
+        assert node.get("enum") != []
+        for pattern in (node.get("pattern", ""), *node.get("patternProperties", ())):
+            assert not re.search(r"\(\?[^:]|\\[0-9kpP]", pattern.replace("\\\\", ""))
         assert "object" not in kinds or "properties" in node
         assert "array" not in kinds or "items" in node
         if function.get("strict"):
             assert node.keys() <= _STRICT_KEYWORDS
             assert ("anyOf" in node) != ("type" in node)
             assert depth <= 5
+            assert not re.search(r'["\\\n]', "".join(map(str, (*node.get("enum", ()), *node.get("properties", ())))))
             if "object" in kinds:
                 assert node["additionalProperties"] is False
                 assert provider == "anthropic" or set(node["required"]) == node["properties"].keys()

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from shared.catalog.schemas import definition_fault
+from shared.catalog.definitions import definition_fault
 from shared.turns.definitions import own_arguments
 from shared.turns.providers import PROVIDERS
 
-from ..support.provider_rules import check_definition, schema_of, shown_to, tools_of
+from ..support.provider_rules import check_definition, check_size, schema_of, shown_to, tools_of
 from ..support.scripted import tool
 
 TEXT = {"type": "string"}
@@ -18,9 +18,20 @@ LEAVES = st.sampled_from(
     [
         *(True, False, {}, TEXT, {"type": "object"}, {"type": "array"}, {"type": ["array", "object", "null"]}),
         *({"type": "integer", "minimum": 1, "default": 2}, {"type": ["string", "null"], "format": "date"}),
-        *({"enum": ["a", 1, None]}, {"enum": [[1]]}, {"const": 5}, {"not": TEXT}, {"$ref": "#"}, {"$ref": "#/$defs/d"}),
+        *({"enum": ["a", 1, None]}, {"enum": [[1]]}, {"const": 5}, {"enum": []}, {"enum": ['"']}),
+        *(
+            {"pattern": "(?!a)"},
+            {"patternProperties": {"(?=a)": TEXT}, "additionalProperties": False},
+            {"not": TEXT},
+            {"$ref": "#"},
+            {"$ref": "#/$defs/d"},
+        ),
     ]
 )
+
+
+def of(required=(), **properties):
+    return {"type": "object", "properties": properties, "required": list(required)}
 
 
 def composites(children):
@@ -45,17 +56,66 @@ def test_any_schema_is_repaired_to_within_each_providers_rules(root, referred):
     assume(not definition_fault(definition))
     for provider in PROVIDERS:
         for strict in (False, True):
-            check_definition(provider, *shown_to(provider, [definition], strict))
+            (shown,) = shown_to(provider, [definition], strict)
+            check_definition(provider, shown)
+            check_size(shown, definition)
+
+
+@settings(max_examples=100, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.data(), st.integers(1, 8), st.integers(1, 30), st.sampled_from(["", "A text of some length. " * 9]))
+def test_definitions_that_refer_to_each_other_grow_at_most_fourfold_and_each_is_shown(data, count, width, words):
+    def definition_of(number):
+        targets = [*data.draw(st.lists(st.integers(0, count - 1), max_size=width)), (number + 1) % count]
+        references = {f"${n}": {"$ref": f"#/$defs/{target}"} for n, target in enumerate(targets)}
+        return of(**references, **{f"only_in_{number}": {"const": 1, "description": words}})
+
+    definition = tool("t", {"$ref": "#/$defs/0", "$defs": {str(n): definition_of(n) for n in range(count)}})
+    for provider in PROVIDERS:
+        for strict in (False, True):
+            (shown,) = shown_to(provider, [definition], strict)
+            check_definition(provider, shown)
+            check_size(shown, definition)
+            assert all(f"only_in_{number}" in str(shown) for number in range(count))
+
+
+def test_a_strict_form_that_would_grow_too_much_is_not_used():
+    definition = tool("t", of(**{f"{n}": {"const": 1} for n in range(90)}))
+    check_size(*shown_to("openai", [definition], strict=True), definition)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("pattern", [r"^(?!\.)[a-z.]+@[a-z]+$", r"(?<=a)b", r"(a)\1", r"^\p{L}+$", r"(?<year>\d{4})"])
+async def test_a_pattern_that_openai_refuses_is_told_in_words_and_still_checked(scripted, launch, pattern, strict):
+    schema = of(a={"type": "array", "items": TEXT | {"pattern": pattern, "description": "An address."}})
+    shown = parameters(schema, strict=strict)[0]["properties"]["a"]
+    items = shown.get("anyOf", [shown])[0]["items"]
+    assert "pattern" not in items
+    assert items["description"] == f"An address. (pattern: {pattern})"
+    gateway = await launch((await scripted([tool("t", schema)])).entry())
+    assert (await gateway.post_call("t", {"a": ["."]})).status_code == 422
+
+
+def test_a_pattern_that_every_engine_takes_stays():
+    kept = TEXT | {"pattern": r"^(?:[\w\-.]{1,9}|\d+?)\.\(x\)$"}
+    assert parameters(of(a=kept))[0]["properties"]["a"] == kept
+
+
+@pytest.mark.parametrize(
+    "schema", [of(a={"enum": ['13"', "15"]}), of(a={"const": "a\nb"}), of(a={"enum": ["C:\\"]}), of(**{'a"': TEXT})]
+)
+def test_a_text_that_strict_mode_cannot_spell_makes_the_tool_not_strict(schema):
+    assert parameters(schema, strict=True)[1] is False
+
+
+def test_half_a_character_in_a_definition_is_replaced():
+    for provider in PROVIDERS:
+        check_definition(provider, *shown_to(provider, [tool("t") | {"description": "Cut \ud83d, not \\ud83d"}]))
 
 
 def parameters(schema, provider="openai", strict=False, **hints):
     (shown,) = shown_to(provider, [tool("t", schema, **hints)], strict)
     check_definition(provider, shown)
     return schema_of(shown), bool(shown.get("function", shown).get("strict"))
-
-
-def of(required=(), **properties):
-    return {"type": "object", "properties": properties, "required": list(required)}
 
 
 def test_objects_and_arrays_are_completed_at_any_depth():

@@ -10,8 +10,10 @@ from ..support import scripted as do
 from ..support.faulty_store import FaultyStore
 from ..support.harness import ADMIN, COLLEAGUE, SELLER, eventually, user
 from ..support.scripted import IDEMPOTENT, READ, WRITE, tool
+from .test_content import image, png
 
-IMAGE = {"type": "image", "mimeType": "image/png", "data": "AA=="}
+IMAGE = image(png())
+PNG = IMAGE["data"]
 
 
 def calls(*written):
@@ -95,7 +97,7 @@ async def test_images_and_structured_content_reach_each_provider_as_it_can_take_
         "call_id": "c",
         "output": [
             {"type": "input_text", "text": '{"total":5}'},
-            {"type": "input_image", "image_url": "data:image/png;base64,AA=="},
+            {"type": "input_image", "image_url": "data:image/png;base64," + PNG},
         ],
     }
     (message,) = await messages(

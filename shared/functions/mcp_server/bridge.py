@@ -52,9 +52,9 @@ async def serve(request: Request, options: McpQuery) -> Reply:
     async with manager.run():
         await manager.handle_request(scope, incoming.get, send)
     reply.body = bytes(body)
-    if invocation.large_result is not None and "result" in (envelope := jsontext.loads(body)):
-        reply.body = envelope | {"result": invocation.large_result}
-    invocation.arguments = invocation.result = invocation.large_result = None  # The SDK's cycles outlive the request.
+    if invocation.result is not None and "result" in (envelope := jsontext.loads(body)):
+        reply.body = jsontext.whole_characters(await jsontext.adumps(envelope | {"result": invocation.result}))
+    invocation.arguments = invocation.result = None  # The SDK's cycles outlive the request.
     return reply
 
 

@@ -21,8 +21,7 @@ class Invocation:
     arguments: Object | None = None
     """Large ones, which the SDK was not shown."""
     result: Object | None = None
-    large_result: Object | None = None
-    """Framed, to be sent in place of the empty one that the SDK has written."""
+    """To be sent in place of the empty one that the SDK writes."""
 
 
 def invocation_of(context: Context) -> Invocation:

@@ -1,21 +1,39 @@
 """A call as an MCP result."""
 
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from ... import jsontext
 from ...api.calls import Call, McpQuery
+from ...api.limits import MAX_REQUEST_BYTES
 from ...calls.wording import Answer, answer_to, explain_failure, problem_as_error
 from ...errors import Problem
 from ...jsontext import Object
+from ...registry.entry import RESERVED_PREFIX
+from ...schemas import Mismatch, Validator, check_bounded
+from ...upstream.answers import MAX_DEPTH
+from ..http import Request
+from .content import readable
+from .definitions import output_validator
 from .invocation import Invocation
 
+_BROKEN_PROMISE = "The tool ran, so do not call it again. Its result is not of the shape that it declares, and was:"
 _TWIN_NOTE = (
     "[This is the result of the same call, which had just completed. The tool did not run again. "
     "If it is really wanted twice, wait a minute and call it again.]"
 )
 
 
-async def result_of(invocation: Invocation, call: Call, *, modern: bool, is_twin: bool = False) -> Object:
-    """The server's own, whole, unless there is none or the address's options ask for the gateway's wording."""
+async def result_of(
+    invocation: Invocation, call: Call, version: str, *, is_twin: bool = False, is_checked: bool = True
+) -> Object:
+    """The server's own, whole, unless there is none or the address's options ask for the gateway's wording.
+
+    `is_checked`: the client called the tool by its name, and so will check the result against its `outputSchema`.
+    """
     options, request = invocation.options, invocation.request
     # Frameworks show a model the structured content alone, if there is any, and would hide the note.
     is_worded = call.result is None or (options.errors and call.result.get("isError")) or (is_twin and options.rewords)
@@ -27,11 +45,10 @@ async def result_of(invocation: Invocation, call: Call, *, modern: bool, is_twin
         # A call that has not ended is an error too: clients refuse any other result that lacks the tool's output.
         result = _worded(replace(answer, is_error=answer.is_error or call.is_open), options)
     else:
-        result = _passed_on(call.result or {}, modern=modern)
-    if is_twin:
-        content = result["content"] if isinstance(result["content"], list) else []
-        return result | {"content": [*content, {"type": "text", "text": _TWIN_NOTE}]}
-    return result
+        result = await readable(call.result or {}, version)
+        if is_checked and not options.rewords:
+            result = await _as_promised(request, call, result, modern=version in MODERN_PROTOCOL_VERSIONS)
+    return result | {"content": [*result["content"], {"type": "text", "text": _TWIN_NOTE}]} if is_twin else result
 
 
 def refusal_result(problem: Problem, options: McpQuery) -> Object:
@@ -42,9 +59,38 @@ def _worded(answer: Answer, options: McpQuery) -> Object:
     return replace(answer, is_error=answer.is_error and not options.errors).as_result()
 
 
-def _passed_on(sent: Object, *, modern: bool) -> Object:
-    """Less what a client of that protocol version could not read."""
-    result: Object = {"content": []} | {key: value for key, value in sent.items() if key != "resultType"}
-    if not modern and not isinstance(result.get("structuredContent", {}), dict | None):
-        return result | {"structuredContent": {"result": result["structuredContent"]}}
-    return result
+async def _as_promised(request: Request, call: Call, result: Object, *, modern: bool) -> Object:
+    """An SDK throws at a result that does not meet the tool's `outputSchema`, and its model would never see it."""
+    try:
+        tool = await request.gateway.catalog.find(request.caller, call.tool) if call.server != RESERVED_PREFIX else None
+    except Problem:  # The tool has gone since.
+        tool = None
+    if tool is None or (promise := tool.derived(output_validator, modern)) is None:
+        return result
+    structured = result.get("structuredContent")
+    if structured is None and not result.get("isError"):
+        structured = await _json_in(result["content"])
+    if structured is not None and not await _breaks(promise, structured):
+        return result | {"structuredContent": structured}
+    if result.get("isError"):
+        return {key: value for key, value in result.items() if key != "structuredContent"}
+    answer = await answer_to(call)
+    return replace(answer, text=f"{_BROKEN_PROMISE}\n{answer.text}", is_error=True).as_result()
+
+
+async def _breaks(promise: Validator, structured: Any) -> bool:
+    """What is too costly to check is left to the client."""
+    if (size := len(await jsontext.adumps(structured))) <= MAX_REQUEST_BYTES:
+        try:
+            await check_bounded(promise, structured, size)
+        except Problem as problem:
+            return isinstance(problem, Mismatch)
+    return False
+
+
+async def _json_in(content: list[Object]) -> Any:
+    """Some servers declare an output, and send it only as text."""
+    if len(content) == 1 and content[0]["type"] == "text":
+        with suppress(ValueError):
+            return await jsontext.aloads(content[0]["text"], max_depth=MAX_DEPTH)
+    return None

@@ -1,6 +1,7 @@
 """The SDK's server, built once. It checks each request and frames each answer; the gateway supplies what is inside."""
 
 from collections.abc import Awaitable, Callable
+from itertools import accumulate
 from typing import Any
 
 import mcp_types as types
@@ -8,17 +9,20 @@ from mcp import MCPError, Method
 from mcp.server.context import CallNext
 from mcp.server.lowlevel import Server
 
-from ... import __version__, jsontext
+from ... import __version__
+from ...api.limits import MAX_INSTRUCTION_CHARS
 from ...jsontext import Object
-from ..http import audit_refusal
+from ..http import Request, audit_refusal
 from . import tasks, tools
 from .invocation import Context, Invocation, invocation_of
 from .results import refusal_result
 
+_MAX_CHARS = 4 * MAX_INSTRUCTION_CHARS
+
 
 def _whole(handler: Callable[[Invocation, Context, Any], Awaitable[Object]], empty: Any) -> Any:
     """The SDK's result types drop the fields that they do not know. So it is given an empty result to frame, and
-    `_fill_in` puts the real one inside that frame."""
+    `_fill_in` puts the real one inside that frame, for `bridge.py` to send."""
 
     async def handle(context: Context, params: Any) -> Any:
         invocation = invocation_of(context)
@@ -42,16 +46,23 @@ def _whole(handler: Callable[[Invocation, Context, Any], Awaitable[Object]], emp
 async def _fill_in(ctx: Context, call_next: CallNext) -> Any:
     frame: Any = await call_next(ctx)
     result = invocation_of(ctx).result
+    if ctx.method in ("initialize", "server/discover"):
+        return frame | await _instructions(invocation_of(ctx).request)
     if result is None:
         return frame
     stamps = {key: value for key, value in frame.items() if key in ("resultType", "ttlMs", "cacheScope")}
     theirs = result.get("_meta")
     meta = (theirs if isinstance(theirs, dict) else {}) | frame.get("_meta", {})
-    framed = stamps | result | ({"_meta": meta} if meta else {})
-    if jsontext.is_small(framed):
-        return framed
-    invocation_of(ctx).large_result = framed
+    invocation_of(ctx).result = stamps | result | ({"_meta": meta} if meta else {})
     return frame
+
+
+async def _instructions(request: Request) -> Object:
+    """Those of the caller's servers, in the registry's order, for as many as there is room for."""
+    servers = [server for server in (await request.gateway.catalog.view(request.caller)).servers if server.instructions]
+    parts = [f"# {server.entry.name}\n\n{server.instructions}" for server in servers]
+    text = "\n\n".join(part for part, end in zip(parts, accumulate(map(len, parts)), strict=True) if end <= _MAX_CHARS)
+    return {"instructions": text} if text else {}
 
 
 SERVER: Server[Any] = Server(

@@ -62,7 +62,7 @@ async def describe(invocation: Invocation, call: Call, created_at: float) -> Obj
             "status": "failed",
             "error": {"code": types.INTERNAL_ERROR, "message": explain_failure(call.error)},
         }
-    result = await result_of(invocation, call, modern=True)
+    result = await result_of(invocation, call, MODERN_PROTOCOL_VERSIONS[-1])
     return task | {"status": "completed", "result": {"resultType": "complete", **result}}
 
 

@@ -7,7 +7,6 @@ import mcp_types as types
 from mcp import MCPError
 from mcp.shared.inbound import validate_mcp_param_headers
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import ValidationError
 
 from ...api.calls import CallRequest
 from ...api.limits import MAX_WAIT_SECONDS
@@ -24,6 +23,7 @@ from ...pacing import paced
 from ...store import Stored
 from ..http import Request
 from . import tasks
+from .definitions import published
 from .invocation import Context, Invocation
 from .results import result_of
 
@@ -44,7 +44,7 @@ async def list_page(invocation: Invocation, context: Context, params: types.Pagi
     if start is None:
         raise Problem("invalid_request", "The cursor is not valid, or the tools have changed. List them again.")
     modern, end = context.protocol_version in MODERN_PROTOCOL_VERSIONS, start + PAGE_SIZE
-    page = [tool.derived(_definition, modern, options.rewords) async for tool in paced(tools[start:end], "definitions")]
+    page = [tool.derived(published, modern, options.rewords) async for tool in paced(tools[start:end], "definitions")]
     return (
         {"tools": page, "nextCursor": tools[end].name}
         if end < len(tools)
@@ -77,7 +77,9 @@ async def call(invocation: Invocation, context: Context, params: types.CallToolR
     if made.error and needed and modern and not all(tasks.declares(context, name) for name in needed):
         raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, made.error.message, {"requiredCapabilities": needed})
     is_twin = isinstance(admitted, Stored) and not origin.key and not admitted.value.is_open
-    return await result_of(invocation, made, modern=modern, is_twin=is_twin)
+    return await result_of(
+        invocation, made, context.protocol_version, is_twin=is_twin, is_checked=asked.tool != CALL_TOOL
+    )
 
 
 def _check_modern_call(request: Request, context: Context, tool: Tool, arguments: Object) -> Object:
@@ -88,16 +90,3 @@ def _check_modern_call(request: Request, context: Context, tool: Tool, arguments
     if schema and (rejection := validate_mcp_param_headers(schema, arguments, request.headers)):
         raise MCPError(rejection.code, rejection.message)
     return arguments
-
-
-def _definition(tool: Tool, modern: bool, rewords: bool) -> Object:
-    """One tool that a client cannot read would cost it the whole list."""
-    definition = {key: value for key, value in tool.definition.items() if value is not None and key != "execution"}
-    definition |= {"name": tool.name, "inputSchema": {"type": "object"} | definition["inputSchema"]}
-    if rewords or (not modern and definition.get("outputSchema", {}).get("type") != "object"):
-        definition.pop("outputSchema", None)
-    try:
-        types.Tool.model_validate(definition, strict=True)
-    except ValidationError:
-        return {"name": tool.name, "description": tool.description, "inputSchema": definition["inputSchema"]}
-    return definition

@@ -15,12 +15,14 @@ async def list_tools(request: Request, query: ToolsQuery) -> Reply:
     """The tools that the caller may use."""
     gateway = request.gateway
     view = await gateway.catalog.view(request.caller, query.server.split(",") if query.server else None)
+    view = view if query.format == "mcp" else view.for_model()
     tools = await gateway.search.rank(view, query.q, query.limit or DEFAULT_RESULTS) if query.q else view.tools()
     definitions, left_out = encode_tools(tools, query)
-    body = b'{"tools":[%b],"unavailable":%b,"omitted":%b}' % (
+    body = b'{"tools":[%b],"unavailable":%b,"omitted":%b,"instructions":%b}' % (
         b",".join([each async for each in paced(definitions, "definitions")]),
         jsontext.dumps(view.unavailable()),
         jsontext.dumps(view.omitted() + left_out),
+        await jsontext.adumps(view.instructions()),
     )
     etag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
     headers = {"ETag": etag, "Cache-Control": "private, no-cache"}

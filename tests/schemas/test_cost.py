@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shared.api import limits
-from shared.catalog import schemas
+from shared.schemas import checking
 from shared.turns import strict
 
 from ..support.provider_rules import shown_to
@@ -47,8 +47,8 @@ def serving(scripted, launch):
 
 @pytest.fixture
 def checks_apart(monkeypatch):
-    made, check = [], schemas._check_apart
-    monkeypatch.setattr(schemas, "_check_apart", lambda *given: made.append(given) or check(*given))
+    made, check = [], checking._check_apart
+    monkeypatch.setattr(checking, "_check_apart", lambda *given: made.append(given) or check(*given))
     return made
 
 
@@ -73,19 +73,8 @@ async def test_a_valid_recursive_filter_runs_without_another_process(serving, ch
         (of(**{f"p{n}": {} for n in range(limits.MAX_SUBSCHEMAS)}), "5000 subschemas"),
         (of(**{f"p{n}": {"pattern": f"a{n}+"} for n in range(limits.MAX_PATTERNS + 1)}), "200 patterns"),
         (of(a={"description": "x" * limits.MAX_TOOL_BYTES}), "256 KiB"),
-        (
-            of(
-                a=of(**{f"p{n}": {"nullable": True} for n in range(1000)}),
-                **{
-                    f"r{n}": {"$ref": "#/" + "properties/a".replace(c, f"%{ord(c):x}")}
-                    for n, c in enumerate("proetisa")
-                },
-                last={"$ref": "#/properties/a"},
-            ),
-            "5000 subschemas",
-        ),
     ],
-    ids=["doubled references", "subschemas", "patterns", "bytes", "copies for nulls"],
+    ids=["doubled references", "subschemas", "patterns", "bytes"],
 )
 async def test_a_tool_that_costs_too_much_is_left_out_with_its_reason(serving, schema, reason):
     listed = await (await serving(schema)).get("tools")
@@ -123,7 +112,7 @@ async def test_a_pattern_that_backtracks_a_lot_still_takes_what_matches(serving)
 
 
 async def test_a_check_that_does_not_end_is_ended(serving, monkeypatch):
-    monkeypatch.setattr(schemas, "MAX_CHECK_SECONDS", 0.3)
+    monkeypatch.setattr(checking, "MAX_CHECK_SECONDS", 0.3)
     gateway = await serving(of(a={"uniqueItems": True}))
     response = await gateway.post_call(READ, {"a": [10**30 + n for n in range(3000)]})
     assert response.status_code == 422

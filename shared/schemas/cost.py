@@ -1,22 +1,18 @@
-"""What it may cost to check a value against a schema, worked out from the schema alone."""
+"""What it may cost to check a value against a mended schema, worked out from the schema alone."""
 
 import math
 import re
-from collections.abc import Iterator
 from typing import Any
 
-from .. import jsontext
-from ..api.limits import MAX_SUBSCHEMAS
 from ..jsontext import Object
-from .nullable import pointed_to
+from .keywords import HOLDERS, pointed_to, subschemas
 
 MAX_FAN_OUT = 100_000
 
-_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies")
-_ONE_PER_PART = ("properties", "prefixItems", "items", "additionalItems", "additionalProperties")
+_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas")
+_ONE_PER_PART = ("properties", "prefixItems", "items", "additionalProperties")
 _ANY_PART = ("patternProperties", "propertyNames", "contains", "unevaluatedItems", "unevaluatedProperties")
-_APPLICATORS = frozenset({*_SAME_VALUE, *_ONE_PER_PART, *_ANY_PART, "$ref", "$dynamicRef", "$recursiveRef"})
-_MAPS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
+_APPLICATORS = HOLDERS | {"$ref"}
 _SLOW_KEYWORDS = {"uniqueItems": 250, "multipleOf": 100}
 _WEIGHTY = frozenset({*_SLOW_KEYWORDS, "enum", "required", "pattern", "patternProperties"})
 _BACKTRACKING = re.compile(r"\(\?<?[=!]|\\[1-9kbB]")
@@ -26,25 +22,20 @@ _REPEAT = re.compile(r"(\d{1,9}),?\}")
 
 
 class Cost:
-    """Raises a ValueError if the schema is too large to work through."""
-
     def __init__(self, root: Object) -> None:
         self._root = root
         self._weights: dict[int, float | None] = {}
         self._fan_outs: dict[int, float | None] = {}
-        self._is_recursive = self._has_unions = self._has_unevaluated = self._is_opaque = self._has_ids = False
-        self._has_references = False
+        self._is_recursive = self._has_unions = self._has_unevaluated = self._is_opaque = False
         self.patterns: set[str] = set()
         weight = self._weight(root)
         self.fan_out = max(each or 1 for each in self._fan_outs.values())
         """The most subschemas that `$ref`s and combiners apply to one value."""
-        self._is_opaque |= (self._has_ids and self._has_references) or (self._is_recursive and self._has_unevaluated)
+        self._is_opaque |= self._is_recursive and self._has_unevaluated
         self.weight = math.inf if self._is_opaque else max(weight, self.fan_out)
         """Steps for each byte of a value, roughly and at most. Infinite if the schema does not show it."""
         backtracking = sum(len(_BACKTRACKING.findall(pattern)) for pattern in self.patterns)
         self.automata = len(self.patterns) + backtracking
-        if self._is_opaque:  # Its references may lead to patterns that were not seen.
-            self.automata = max(self.automata, jsontext.dumps(root).count(b'"pattern":"'))
         is_explosive = self._is_recursive and self._has_unions
         report_weight = self.weight * (_UNION_REPORT_WEIGHT if self._has_unions else 1)
         self.refusal_weight = math.inf if backtracking or is_explosive else report_weight
@@ -57,13 +48,12 @@ class Cost:
             self._is_recursive |= self._weights[id(node)] is None
             return self._weights[id(node)] or 1  # The validator remembers its verdicts along a cycle.
         self._fan_out(node)
-        self._has_ids |= node is not self._root and ("$id" in node or "id" in node)
         if _APPLICATORS.isdisjoint(node):  # Most are such leaves.
             self._weights[id(node)] = weight = self._own_weight(node)
             return weight
         self._weights[id(node)] = None
-        weight = self._own_weight(node) + sum(map(self._weight, (*self._beside(node), *_under(node, _ANY_PART))))
-        weight += max(map(self._weight, _under(node, _ONE_PER_PART)), default=0)
+        weight = self._own_weight(node) + sum(map(self._weight, (*self._beside(node), *subschemas(node, _ANY_PART))))
+        weight += max(map(self._weight, subschemas(node, _ONE_PER_PART)), default=0)
         if "unevaluatedProperties" in node or "unevaluatedItems" in node:
             self._has_unevaluated, weight = True, 3 * weight
         self._has_unions |= "anyOf" in node or "oneOf" in node
@@ -76,8 +66,6 @@ class Cost:
         if id(node) in self._fan_outs:
             self._is_opaque |= self._fan_outs[id(node)] is None  # A cycle that never goes deeper into the value.
             return self._fan_outs[id(node)] or 1
-        if len(self._fan_outs) >= MAX_SUBSCHEMAS:
-            raise ValueError(f"it has more than the limit of {MAX_SUBSCHEMAS} subschemas")
         self._fan_outs[id(node)] = None
         beside = () if _APPLICATORS.isdisjoint(node) else self._beside(node)
         self._fan_outs[id(node)] = fan_out = 1.0 + sum(map(self._fan_out, beside))
@@ -85,16 +73,8 @@ class Cost:
 
     def _beside(self, node: Object) -> list[Any]:
         """The subschemas that apply to the same value."""
-        return [*_under(node, _SAME_VALUE), *self._referred(node)]
-
-    def _referred(self, node: Object) -> list[Any]:
-        self._is_opaque |= "$dynamicRef" in node or "$recursiveRef" in node
-        if not isinstance(node.get("$ref"), str):
-            return []
-        target = pointed_to(self._root, node["$ref"])
-        self._has_references = True
-        self._is_opaque |= target is None
-        return [target]
+        referred = [pointed_to(self._root, node["$ref"])] if isinstance(node.get("$ref"), str) else []
+        return [*subschemas(node, _SAME_VALUE), *referred]
 
     def _own_weight(self, node: Object) -> float:
         if _WEIGHTY.isdisjoint(node):
@@ -108,9 +88,3 @@ class Cost:
                 weight += len(pattern) / 4 + sum(map(int, _REPEAT.findall(pattern)))
                 weight += _BACKTRACKING_WEIGHT * bool(_BACKTRACKING.search(pattern))
         return weight
-
-
-def _under(node: Object, keys: tuple[str, ...]) -> Iterator[Any]:
-    for key in filter(node.__contains__, keys):
-        held = node[key]
-        yield from held.values() if key in _MAPS and isinstance(held, dict) else held if type(held) is list else [held]

@@ -1,0 +1,82 @@
+"""A tool's result as the text and images that a model's API will take."""
+
+import base64
+import io
+from contextlib import suppress
+from typing import Any
+
+from .. import jsontext
+from ..jsontext import Object
+from ..pacing import paced
+
+type Image = tuple[str, str]
+"""Media type, and base64."""
+
+# The tightest of the providers' limits, which are Anthropic's.
+_MAX_IMAGE_CHARACTERS = 5_000_000
+_MAX_IMAGE_PIXELS = 8000
+_MAX_IMAGES = 10
+_SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
+_HEADER_BYTES = 2**18
+
+
+async def text_and_images(result: Object) -> tuple[str, tuple[Image, ...]]:
+    texts: list[str] = []
+    images: list[Image] = []
+    withheld = False
+    async for block in paced(blocks_of(result), "wording"):
+        match block:
+            case {"annotations": {"audience": [_, *_] as audience}} if "assistant" not in audience:
+                withheld = True
+            case {"type": "text", "text": str(text)} | {"type": "resource", "resource": {"text": str(text)}}:
+                texts.append(text)
+            case {"type": "image", "data": str(data)} if len(images) < _MAX_IMAGES and (image := _usable_image(data)):
+                images.append(image)
+            case {"type": "image" | "audio" as what} | {"type": "resource" as what, "resource": {"blob": _}}:
+                texts.append(f"[Binary content ({what}) that cannot be shown here.]")
+            case _:
+                texts.append((await jsontext.adumps(block)).decode())
+    structured = result.get("structuredContent")
+    if structured is not None and not await _is_repeated_in(texts, structured):
+        texts.append((await jsontext.adumps(structured)).decode())
+    text = "\n".join(texts).encode(errors="replace").decode()  # The APIs refuse half a character.
+    if text.strip():
+        return text, tuple(images)
+    what = "an image" if images else "content for the user alone" if withheld else "nothing"
+    return f"The tool returned {what}.", tuple(images)
+
+
+def blocks_of(result: Object) -> list[Any]:
+    """Some servers send one block, or bare text, in place of a list."""
+    content = result.get("content")
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content if isinstance(content, list) else [] if content is None else [content]
+
+
+def _usable_image(text: str) -> Image | None:
+    """By its bytes, since its label is often wrong."""
+    import imagesize
+
+    if len(text) > _MAX_IMAGE_CHARACTERS:
+        return None
+    try:
+        data = base64.b64decode(text.rpartition("base64,")[2] + "==", altchars="-_" if "/" not in text else None)
+    except ValueError:
+        return None
+    kind = next((kind for signature, kind in _SIGNATURES.items() if data.startswith(signature)), None)
+    if kind is None or (kind == "image/png" and b"IEND" not in data):
+        return None
+    width, height = imagesize.get(io.BytesIO(data[:_HEADER_BYTES]))
+    fits = min(width, height) > 0 and max(width, height) <= _MAX_IMAGE_PIXELS
+    return (kind, base64.b64encode(data).decode()) if fits else None
+
+
+async def _is_repeated_in(texts: list[str], structured: Any) -> bool:
+    """Servers are asked to repeat it as text. The Python SDK wraps what is not an object in `result`."""
+    values = []
+    async for text in paced(texts, "wording"):
+        values.append(text)
+        with suppress(ValueError):
+            values[-1] = await jsontext.aloads(text)
+    return any(structured in (each, {"result": each}) for each in (*values, *texts, values, texts) if texts)
