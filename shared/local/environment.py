@@ -18,7 +18,10 @@ def _file_values() -> dict[str, str]:
     if not FILE.exists():
         return {}
     try:
-        document = parse(decode(FILE.read_bytes(), FILE.name), FILE.name)
+        text = decode(FILE.read_bytes(), FILE.name)
+        if not text.strip():
+            raise SettingsError(f'{FILE.name} is empty; for no settings, delete it or write {{"Values": {{}}}}')
+        document = parse(text, FILE.name)
     except (RegistryError, OSError) as error:
         raise SettingsError(str(error)) from None
     if not isinstance(document, dict) or not isinstance(document.get("Values"), dict) or document.get("IsEncrypted"):

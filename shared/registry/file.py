@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from .entry import fold
+from .slips import fold
 
 REPEATED_KEY = "$repeated"
 """Marks an entry whose text has one key twice. JSON parsers silently keep the last."""
@@ -50,6 +50,8 @@ def decode(data: bytes, origin: str) -> str:
 
 def read_text(text: str, origin: str) -> list[Any]:
     """The entries, each as a document that has not been checked."""
+    if not text.strip():
+        raise RegistryError(f"{origin} is empty; write [] for no servers")
     try:
         entries = [_plain(entry) for entry in _entries(parse(text, origin), origin)]
         json.dumps(entries, allow_nan=False)
@@ -67,8 +69,6 @@ def parse(text: str, origin: str) -> Any:
     except ValueError:
         import json5  # Hundreds of times slower, so only for the files that need it.
 
-    if not text.strip():
-        raise RegistryError(f"{origin} is empty; write [] for no servers")
     try:
         return json5.loads(text, object_pairs_hook=_Pairs)
     except ValueError as error:
