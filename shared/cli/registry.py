@@ -44,7 +44,7 @@ def validate(file: Path, as_json: Annotated[bool, typer.Option("--json", help="P
     registries = [check_entries(documents, environment) for environment in environments_in(documents) or ["dev"]]
     errors = list(dict.fromkeys(f"{each.name}: {each.reason}" for registry in registries for each in registry.rejected))
     warnings = list(dict.fromkeys(warning for registry in registries for warning in registry.warnings))
-    warnings += [f"{name}: the gateway ignores the field {key}" for name, key in ignored_fields(documents)]
+    warnings += ignored_fields(documents)
     servers = {entry.id: entry for registry in registries for entry in registry.entries.values()}
     if as_json:
         found = [
@@ -133,11 +133,12 @@ def _plan(
 def _differences(stored: dict[str, Any], document: dict[str, Any]) -> list[str]:
     from ..registry import Entry
     from ..registry.entries import value_of
-    from ..registry.entry import fold
     from ..registry.masking import masked
+    from ..registry.slips import fold
 
     shown = masked(document)
-    keys = {fold(key): key for key in shown if key != "id"} | Entry.spellings()
+    keys = {"disabled": "Disabled"} | {fold(key): key for key in shown if key != "id"} | Entry.spellings()
+    del keys["environment"]  # Both are for this gateway's, and the others are their own gateways' to change.
     found = []
     for key in keys.values():
         before, after = value_of(stored, key), value_of(shown, key)

@@ -49,6 +49,26 @@ class CosmosSource:
                 raise Problem("conflict", "That would change the entry's partition key. Delete it, then add it again.")
             return dict(await container.replace_item(over["id"], document, **_if_unchanged(over)))
 
+    async def move(self, document: Object, over: Object) -> None:
+        """Replace `over`, even if that changes its partition key."""
+        async with self._opened() as container:
+            stays = await _partition(container, document) == await _partition(container, over)
+        if stays:
+            await self.write(document, over)
+        else:
+            async with self.provisional(document):
+                await self.delete(over)
+
+    @asynccontextmanager
+    async def provisional(self, document: Object) -> AsyncIterator[Object]:
+        """Create it, and delete it again if the block is refused. After an outage it stays: the block may have run."""
+        created = await self.write(document, None)
+        try:
+            yield created
+        except Problem:
+            await self.delete(created)
+            raise
+
     async def delete(self, document: Object) -> None:
         async with self._opened() as container:
             await container.delete_item(

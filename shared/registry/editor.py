@@ -1,5 +1,10 @@
-"""Admins' reading and writing of entries. It goes to the source itself, never to the snapshot."""
+"""Admins' reading and writing of entries. It goes to the source itself, never to the snapshot.
 
+Environments can share a container, and one document can be for several. A gateway changes only its own environment:
+it takes that out of a shared document, and keeps what it is given in a document of its own.
+"""
+
+from itertools import chain, count
 from typing import TYPE_CHECKING, Any, cast
 
 from .. import jsontext
@@ -8,9 +13,11 @@ from ..errors import Problem
 from ..jsontext import Object
 from ..settings import Settings
 from ..text import one_line
-from .entries import by_id, parse_entry, value_of
-from .entry import Entry, fold, slug
+from .entries import by_id, environments_in, environments_of, parse_entry, value_of
+from .entry import Entry, slug
+from .environments import covers, without
 from .masking import HIDDEN, unmasked
+from .slips import fold
 from .sources import Source
 
 if TYPE_CHECKING:
@@ -39,9 +46,7 @@ class Editor:
         return by_id(await self._source.read(), self._settings.environment)
 
     async def get(self, server_id: str) -> Object:
-        if document := (await self.documents()).get(server_id):
-            return document
-        raise Problem("unknown_server", f"There is no entry with the id {one_line(server_id, 100)}.")
+        return _found(await self.documents(), server_id)
 
     async def put(
         self, server_id: str, given: Object, if_match: str | None, if_none_match: str | None
@@ -64,25 +69,74 @@ class Editor:
             )
         if stored is None and len(ours) >= MAX_SERVERS:
             raise Problem("too_large", f"The registry is at its limit of {MAX_SERVERS} servers.")
-        taken = any(other["id"] == server_id for other in everything)
-        document["id"] = stored["id"] if stored else f"{server_id}-{self._settings.environment}" if taken else server_id
-        return await source.write(document, stored), stored is None
+        return await self._write(source, entry, document, stored, everything), stored is None
 
     async def draft(self, given: Object) -> Entry:
         """The entry that putting this would make."""
-        stored = (await self.documents()).get(slug(str(value_of(given, "Name"))), {}) if HIDDEN in str(given) else {}
+        stored = (await self.documents()).get(_id_of(given), {}) if HIDDEN in str(given) else {}
         return _checked(unmasked(given, stored))
 
     async def delete(self, server_id: str, if_match: str | None) -> None:
         source = self._writable()
-        stored = await self.get(server_id)
+        everything = await source.read()
+        stored = _found(by_id(everything, self._settings.environment), server_id)
         _check_etag(stored, if_match, None)
-        await source.delete(stored)
+        if others := self._left_for_others(stored, everything):
+            await source.move(others, stored)
+        else:
+            await source.delete(stored)
+
+    async def _write(
+        self, source: "CosmosSource", entry: Entry, document: Object, stored: Object | None, everything: list[Object]
+    ) -> Object:
+        environment = self._settings.environment
+        own, new_id = _with_environments(document, [environment]), self._free_id(entry.id, everything)
+        namesakes = [each for each in everything if each is not stored and _id_of(each) == entry.id]
+        would_displace = any(without(environments_of(each), environment) for each in namesakes)
+        if stored and (others := self._left_for_others(stored, everything)):
+            is_same = own == _with_environments(stored, [environment])
+            if is_same and covers(environments_of(document), environments_of(stored)):  # No other loses anything.
+                return stored if would_displace else await source.write(document, stored)
+            async with source.provisional(own | {"id": new_id}) as created:
+                await source.move(others, stored)
+            return created
+        document = own if would_displace else document
+        return await source.write(document | {"id": stored["id"] if stored else new_id}, stored)
+
+    def _left_for_others(self, stored: Object, everything: list[Object]) -> Object | None:
+        """The document without this environment, if any other has it too."""
+        environment, environments = self._settings.environment, environments_of(stored)
+        has_environments = "environment" in self._settings.model_fields_set or set(environments_in(everything)) - {
+            environment
+        }
+        others = without(environments, environment) if has_environments else []
+        return _with_environments(stored, others) if others else None
+
+    def _free_id(self, server_id: str, everything: list[Object]) -> str:
+        taken, own = {each["id"] for each in everything}, f"{server_id}-{self._settings.environment}"
+        return next(each for each in chain((server_id, own), (f"{own}-{n}" for n in count(2))) if each not in taken)
 
     def _writable(self) -> "CosmosSource":
         if reason := self.why_read_only:
             raise Problem("read_only", f"The registry cannot be changed here: {reason}.")
         return cast("CosmosSource", self._source)
+
+
+def _found(documents: dict[str, Object], server_id: str) -> Object:
+    if document := documents.get(server_id):
+        return document
+    raise Problem("unknown_server", f"There is no entry with the id {one_line(server_id, 100)}.")
+
+
+def _id_of(document: Object) -> str:
+    return slug(str(value_of(document, "Name")))
+
+
+def _with_environments(document: Object, environments: list[str]) -> Object:
+    """The key's spelling stays, and a list stays a list. Cosmos DB's own fields are dropped."""
+    key = next((key for key in document if fold(key) == "environment"), "Environment")
+    fields = {name: value for name, value in document.items() if not name.startswith("_")}
+    return fields | {key: environments if isinstance(document.get(key), list) else ",".join(environments)}
 
 
 def _checked(document: Any) -> Entry:

@@ -1,5 +1,6 @@
 """From a source's documents to the servers of one environment. A bad entry costs only itself."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,9 +10,16 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..api.limits import MAX_SERVERS
 from ..errors import explain
+from ..settings import lower
 from ..text import one_line
-from .entry import Entry, LowerSet, applies_to, fold, slug
+from .entry import Entry, LowerSet, as_flag, slug
+from .environments import applies_to, named_in
 from .file import REPEATED_KEY
+from .placeholders import refuse_placeholders
+from .slips import fold, hint_for, slip_for
+
+_TRANSPORT_KEYS = ("type", "transport", "transporttype", "protocol")
+_OLD_TRANSPORT = re.compile(r"(http[\W_]*)?(sse|server[\W_]?sent[\W_]?events)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +58,11 @@ def parse_entry(document: Any) -> Entry:
         entry = Entry.model_validate(document)
     except ValidationError as error:
         raise ValueError(explain(error)) from None
-    # Desktop clients switch a server off with this key.
-    return entry.model_copy(update={"enabled": False}) if value_of(document, "disabled") is True else entry
+    if _is_disabled(document):
+        return entry.model_copy(update={"enabled": False})
+    if entry.enabled:
+        refuse_placeholders({"Url": entry.url} | {f"Headers.{name}": value for name, value in entry.headers.items()})
+    return entry
 
 
 def check_entries(documents: list[Any], environment: str) -> Registry:
@@ -65,7 +76,7 @@ def check_each(registry: Registry, documents: list[Any], environment: str) -> It
     """Fill `registry`, with a pause after each entry."""
     for name, document in _named(documents, environment):
         try:
-            _add(registry, parse_entry(document))
+            _add(registry, document)
         except ValueError as error:
             registry.rejected.append(Rejected(name, one_line(str(error)), _audience(document)))
         yield
@@ -87,31 +98,55 @@ def by_id(documents: list[Any], environment: str) -> dict[str, dict[str, Any]]:
     return found
 
 
-def ignored_fields(documents: list[Any]) -> list[tuple[str, str]]:
-    """Each with its entry's name. Those that Cosmos DB and desktop clients add are not worth a mention."""
+def ignored_fields(documents: list[Any]) -> list[str]:
+    """A warning for each. Those that Cosmos DB and desktop clients add are not worth a mention."""
     usual = {*Entry.spellings(), "id", "type", "disabled", "description"}
-    objects = (document for document in documents if isinstance(document, dict))
-    return [
-        (str(value_of(each, "Name")), key)
-        for each in objects
-        for key in each
-        if fold(key) not in usual and key[:1] not in "_$"
-    ]
+    warnings = []
+    for document in (each for each in documents if isinstance(each, dict)):
+        missing = [name for name in Entry.spellings().values() if value_of(document, name) is None]
+        for key in document:
+            if fold(key) not in usual and key[:1] not in "_$":
+                hint = f"; did you mean {meant}?" if (meant := hint_for(key, missing)) else ""
+                warnings.append(f"{value_of(document, 'Name')}: the gateway ignores the field {key}{hint}")
+    return warnings
+
+
+def environments_of(document: Any) -> frozenset[str]:
+    return _lenient_set(document, "Environment")
 
 
 def environments_in(documents: list[Any]) -> list[str]:
-    return sorted({name for document in documents for name in _lenient_set(document, "Environment")})
+    return sorted({name for document in documents for name in named_in(environments_of(document))})
 
 
 def _named(documents: list[Any], environment: str) -> Iterator[tuple[str, Any]]:
     """This environment's documents, each with something to call it even if it is broken."""
     for position, document in enumerate(documents, 1):
-        if applies_to(_lenient_set(document, "Environment"), environment):
+        if applies_to(environments_of(document), environment):
             names = (value_of(document, "Name"), value_of(document, "id"), f"entry {position}")
             yield next(one_line(name, 100) for name in names if isinstance(name, str) and name.strip()), document
 
 
-def _add(registry: Registry, entry: Entry) -> None:
+def _is_disabled(document: dict[str, Any]) -> bool:
+    """Desktop clients switch a server off with this key."""
+    flags = []
+    for key, value in document.items():
+        if fold(key) == "disabled":
+            flags.append(False if lower(value) in (None, "") else as_flag(value))
+        elif fold(key) != "enabled" and as_flag(value) and slip_for(key, ["Disabled"]):
+            raise ValueError(f"unknown key {key!r}: did you mean 'Disabled'?")
+    if None in flags:
+        raise ValueError("Disabled: it must be true or false")
+    return any(flags)
+
+
+def _names_old_transport(document: Any) -> bool:
+    values = (value_of(document, key) for key in _TRANSPORT_KEYS)
+    return any(_OLD_TRANSPORT.fullmatch(str(value_of(value, "type") or value).strip()) for value in values)
+
+
+def _add(registry: Registry, document: Any) -> None:
+    entry = parse_entry(document)
     earlier = registry.entries.get(entry.id)
     if earlier and earlier.enabled:
         if entry.enabled:
@@ -122,6 +157,11 @@ def _add(registry: Registry, entry: Entry) -> None:
     registry.entries[entry.id] = entry
     if not entry.roles:
         registry.warnings.append(f'{entry.name}: it has no roles, so nobody can use it; "*" means everyone')
+    if entry.enabled and _names_old_transport(document):  # Not an error: many such servers speak both.
+        registry.warnings.append(
+            f"{entry.name}: it names the old HTTP+SSE transport, and the gateway speaks only Streamable HTTP; "
+            'give that endpoint as Url (often /mcp in place of /sse), and change "sse" to "http"'
+        )
 
 
 def _audience(document: Any) -> frozenset[str]:

@@ -2,11 +2,20 @@
 
 import re
 import unicodedata
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from yarl import URL
 
 from .. import jsontext
@@ -14,9 +23,22 @@ from ..api.discovery import Effect
 from ..auth.caller import role_set
 from ..settings import MAX_ATTEMPTS, MAX_TIMEOUT_SECONDS, Texts, lower, split
 from ..text import is_one_line
+from .environments import applies_to
 from .headers import PLACEHOLDER, header_fault, variables_in
+from .placeholders import refuse_placeholders
+from .slips import fold, slip_for
 
 RESERVED_PREFIX = "gateway"
+MAX_DESCRIPTION_LENGTH = 10_000
+MAX_EXAMPLES = 200
+MAX_EXAMPLE_LENGTH = 2000
+
+_CHECKED_FOR_SLIPS = (
+    *("Name", "Url", "roles", "AuthEnabled", "Scope", "Enabled", "Environment", "Workspaces", "Headers"),
+    *("AllowedHeaders", "Prefix", "PerUserTools", "Pinned", "Approval", "TimeoutSeconds", "MaxAttempts"),
+    *("MaxConcurrency", "Tools"),
+)
+"""Never add to these: a stored entry that has a foreign key like the new name would stop loading."""
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -25,25 +47,37 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
+def _texts(value: Any) -> Any:
+    """One text is one item, whatever commas it has."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        raise ValueError("it must be a text, or a list of texts")
+    return [item for item in items if item.strip()]
+
+
 type LowerSet = Annotated[frozenset[str], BeforeValidator(split), AfterValidator(role_set)]
 type Flag = Annotated[bool, BeforeValidator(lower)]
 type Seconds = Annotated[float, Field(gt=0, le=MAX_TIMEOUT_SECONDS), BeforeValidator(_not_a_flag)]
 type Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
 type Approver = Annotated[str, Field(pattern=r"^[^,;*]*$"), BeforeValidator(lower)]
+type Example = Annotated[str, Field(max_length=MAX_EXAMPLE_LENGTH)]
+type Examples = Annotated[tuple[Example, ...], Field(max_length=MAX_EXAMPLES), BeforeValidator(_texts)]
+
+_FLAG: TypeAdapter[bool] = TypeAdapter(Flag)
+
+
+def as_flag(value: Any) -> bool | None:
+    """None if it is no flag."""
+    try:
+        return _FLAG.validate_python(value)
+    except ValidationError:
+        return None
 
 
 def slug(name: str) -> str:
     """`Win/Loss Prediction` is `win_loss_prediction`."""
     plain = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
     return "_".join(re.findall("[a-z0-9]+", plain.lower())) or f"server_{jsontext.digest(name)[:8]}"
-
-
-def applies_to(environments: frozenset[str] | None, environment: str) -> bool:
-    return not environments or not environments.isdisjoint((environment, "*"))
-
-
-def fold(key: str) -> str:
-    return re.sub(r"(?<=.)[ _-]", "", key.strip().lower())
 
 
 class _Fields(BaseModel):
@@ -55,19 +89,22 @@ class _Fields(BaseModel):
     def spellings(cls) -> dict[str, str]:
         return {fold(field.alias): field.alias for field in cls.model_fields.values() if field.alias}
 
+    @classmethod
+    def _checked_for_slips(cls, fields: dict[str, Any]) -> list[str]:
+        return list(cls.spellings().values())
+
     @model_validator(mode="before")
     @classmethod
     def _respell(cls, fields: Any) -> Any:
         if not isinstance(fields, dict):
             raise ValueError("it must be an object")
         known, given = cls.spellings(), [fold(key) for key in fields]
-        missing = [key for key in known if key not in given]
+        missing = [name for name in cls._checked_for_slips(fields) if fold(name) not in given]
         for key, folded in zip(fields, given, strict=True):
             if folded in known and given.count(folded) > 1:
                 raise ValueError(f"{known[folded]} is given twice")
-            meant = "approval" if folded.endswith("approval") else folded  # RequireApproval, NeedsApproval
-            if folded not in known and (near := get_close_matches(meant, missing, n=1, cutoff=0.8)):
-                raise ValueError(f"unknown key {key!r}: did you mean {known[near[0]]!r}?")
+            if folded not in known and (meant := slip_for(key, missing)):
+                raise ValueError(f"unknown key {key!r}: did you mean {meant!r}?")
         return {known.get(fold(key), key): value for key, value in fields.items() if value is not None}
 
 
@@ -79,8 +116,8 @@ class ToolRule(_Fields):
     approval: Approver | None = Field(None, alias="Approval")
     enabled: Flag | None = Field(None, alias="Enabled")
     timeout_seconds: Seconds | None = Field(None, alias="TimeoutSeconds")
-    description: str | None = Field(None, alias="Description")
-    examples: tuple[str, ...] | None = Field(None, alias="Examples")
+    description: str | None = Field(None, alias="Description", max_length=MAX_DESCRIPTION_LENGTH)
+    examples: Examples | None = Field(None, alias="Examples")
 
 
 class Entry(_Fields):
@@ -121,6 +158,12 @@ class Entry(_Fields):
     def is_for(self, environment: str) -> bool:
         return applies_to(self.environments, environment)
 
+    @classmethod
+    def _checked_for_slips(cls, fields: dict[str, Any]) -> list[str]:
+        """Where no token is sent, `Scopes` cannot get the wrong one sent."""
+        sends_token = any(fold(key) == "authenabled" and as_flag(value) for key, value in fields.items())
+        return [name for name in _CHECKED_FOR_SLIPS if name != "Scope" or sends_token]
+
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str) -> str:
@@ -135,7 +178,11 @@ class Entry(_Fields):
         if any("." in name for name in names):
             raise ValueError("a user's variable cannot be part of an address")
         if not PLACEHOLDER.match(url):
-            parse_url(PLACEHOLDER.sub("1", url))
+            try:
+                parse_url(PLACEHOLDER.sub("1", url))
+            except ValueError:
+                refuse_placeholders({"it": url})  # The likelier cause.
+                raise
         return url
 
     @field_validator("headers")

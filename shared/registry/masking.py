@@ -5,8 +5,8 @@ from typing import Any
 
 from ..errors import Problem
 from .entries import value_of
-from .entry import fold
 from .headers import PLACEHOLDER
+from .slips import fold
 
 HIDDEN = "[hidden]"
 

@@ -27,7 +27,7 @@ async def get_entry(request: Request) -> Reply:
 
 @route("PUT", _ONE, {200: EntryRequest, 201: EntryRequest}, access="admin", headers=("if-match", "if-none-match"))
 async def put_entry(request: Request, body: EntryRequest) -> Reply:
-    """Add or replace an entry. `If-Match` and `If-None-Match: *` guard against a lost update."""
+    """Add or replace an entry in this environment. `If-Match` and `If-None-Match: *` guard against a lost update."""
     conditions = request.headers.get("if-match"), request.headers.get("if-none-match")
     document, is_new = await request.gateway.editor.put(request.param("id"), body.model_extra or {}, *conditions)
     await _changed(request, "created" if is_new else "replaced")
@@ -36,7 +36,7 @@ async def put_entry(request: Request, body: EntryRequest) -> Reply:
 
 @route("DELETE", _ONE, {204: None}, access="admin", headers=("if-match",))
 async def delete_entry(request: Request) -> Reply:
-    """Remove an entry. Its calls that are still waiting fail as `not_allowed`."""
+    """Remove an entry from this environment. Its calls that are still waiting fail as `not_allowed`."""
     await request.gateway.editor.delete(request.param("id"), request.headers.get("if-match"))
     await _changed(request, "deleted")
     return Reply(status=204)
