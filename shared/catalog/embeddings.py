@@ -55,7 +55,7 @@ class Model:
         ids = np.array([encoding.ids[:_MAX_TOKENS]], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         mean: Vectors = self._session.run(None, {name: inputs[name] for name in self._inputs})[0][0].mean(axis=0)
-        return mean / np.float32(np.linalg.norm(mean))
+        return _unit(mean)
 
 
 class Embeddings:
@@ -66,8 +66,8 @@ class Embeddings:
         self._loading: SingleFlight[Model] = SingleFlight()
         self._indexing: SingleFlight[None] = SingleFlight()
 
-    async def similarities(self, servers: list[Server], query: str) -> dict[Tool, float] | None:
-        """None if the model cannot be used just now."""
+    async def similarities(self, servers: list[Server], query: str) -> list[dict[Tool, float]] | None:
+        """To the tools' own text, and then to that with their examples. None if the model cannot be used just now."""
         if time.monotonic() < self._retry_at:
             return None
         servers = [server for server in servers if server.tools]
@@ -84,13 +84,11 @@ class Embeddings:
             log.warning("Search goes by keywords alone, since GATEWAY_SEARCH_MODEL failed: %s", one_line(repr(error)))
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             return None
-        return {
-            tool: similarity
-            for server in servers
-            for tool, similarity in zip(
-                server.tools.values(), (server.derived["vectors"] @ wanted).tolist(), strict=True
-            )
-        }
+        found: list[dict[Tool, float]] = [{}, {}]
+        for server in servers:
+            for similar, vectors in zip(found, server.derived["vectors"], strict=True):
+                similar.update(zip(server.tools.values(), (vectors @ wanted).tolist(), strict=True))
+        return found
 
     async def _load(self) -> Model:
         self._model = await asyncio.to_thread(Model, self._name)
@@ -98,5 +96,17 @@ class Embeddings:
 
 
 def _index(model: Model, server: Server) -> None:
-    texts = [f"{' '.join(words(tool.own_name))}: {tool.description}" for tool in server.tools.values()]
-    server.derived["vectors"] = model.embed(texts)
+    """A tool's examples together weigh as much as its own text."""
+    tools = server.tools.values()
+    own = model.embed([f"{' '.join(words(tool.own_name))}: {tool.description}" for tool in tools])
+    examples = {tool.rule.examples for tool in tools}  # A glob gives many tools the same ones.
+    centres = {each: _unit(model.embed(list(each)).mean(axis=0)) for each in examples if each}
+    blended = own.copy() if centres else own
+    for row, tool in enumerate(tools):
+        if tool.rule.examples:
+            blended[row] = _unit(own[row] + centres[tool.rule.examples])
+    server.derived["vectors"] = (own, blended)
+
+
+def _unit(vector: Vectors) -> Vectors:
+    return vector / np.float32(np.linalg.norm(vector))
