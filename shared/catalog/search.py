@@ -13,7 +13,6 @@ import Stemmer
 from ..errors import SettingsError
 from ..pacing import paced
 from ..settings import Settings
-from .access import denial
 from .effects import words
 from .tools import Server, Tool
 from .view import View
@@ -77,9 +76,9 @@ def _best(view: View, scores: dict[Tool, float], similar: dict[Tool, float], lim
             for tool, similarity in similar.items()
         }
     first = heapq.nlargest(limit, scores, key=scores.__getitem__)
-    if not any(denial(view.caller, tool) for tool in first):  # The usual case, and far cheaper than asking of all.
+    if all(map(view.offers, first)):  # The usual case, and far cheaper than asking of all.
         return first
-    return heapq.nlargest(limit, (tool for tool in scores if not denial(view.caller, tool)), key=scores.__getitem__)
+    return heapq.nlargest(limit, filter(view.offers, scores), key=scores.__getitem__)
 
 
 def _unburied(ranked: list[Tool], by_own_text: list[Tool]) -> list[Tool]:
