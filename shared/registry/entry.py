@@ -15,6 +15,7 @@ from ..auth.caller import role_set
 from ..settings import MAX_ATTEMPTS, MAX_TIMEOUT_SECONDS, Texts, lower, split
 from ..text import is_one_line
 from .headers import PLACEHOLDER, header_fault, variables_in
+from .versions import McpVersion
 
 RESERVED_PREFIX = "gateway"
 
@@ -94,7 +95,7 @@ class Entry(_Fields):
     workspaces: Texts | None = Field(None, alias="Workspaces")
     headers: dict[str, str] = Field(default_factory=dict, alias="Headers", repr=False)
     allowed_headers: LowerSet = Field(frozenset(), alias="AllowedHeaders")
-    mcp_version: str | None = Field(None, alias="McpVersion")
+    mcp_version: McpVersion | None = Field(None, alias="McpVersion")
     prefix: str | None = Field(None, alias="Prefix", pattern=r"^[A-Za-z0-9_-]{0,40}$")
     per_user_tools: Flag = Field(False, alias="PerUserTools")
     pinned: Flag = Field(False, alias="Pinned")
