@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from yarl import URL
 
 from . import jsontext
 from .errors import SettingsError, explain
@@ -35,6 +37,17 @@ def _host_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
     if any("/" in pattern or pattern.count(":") == 1 for pattern in patterns):
         raise ValueError("give host names such as *.example.com, without a scheme, port or path")
     return tuple(pattern.lower().strip("[]").rstrip(".") for pattern in patterns)
+
+
+def _proxy_url(text: str) -> str:
+    with suppress(ValueError):
+        url = URL(text)
+        is_bare = url.raw_path_qs in ("", "/") and not url.fragment and text.isprintable() and " " not in text
+        if url.scheme in ("http", "https") and url.host and url.port and is_bare:
+            return text
+    raise ValueError(
+        "give an address such as http://proxy.example.com:3128, with any user and password percent-encoded"
+    )
 
 
 type Texts = Annotated[tuple[str, ...], BeforeValidator(split)]
@@ -73,6 +86,7 @@ class Settings(BaseModel):
     identity_client_id: str | None = Field(None, alias="MCP_IDENTITY_CLIENT_ID")
     allowed_hosts: Hosts = Field((), alias="MCP_ALLOWED_HOSTS")
     private_hosts: Hosts = Field((), alias="MCP_PRIVATE_HOSTS")
+    proxy: Annotated[str, AfterValidator(_proxy_url)] | None = Field(None, alias="MCP_PROXY", repr=False)
 
     auth: Annotated[Literal["entra", "none"], BeforeValidator(lower)] = Field("entra", alias="GATEWAY_AUTH")
     tenant_id: Annotated[str | None, BeforeValidator(lower)] = Field(None, alias="GATEWAY_TENANT_ID")

@@ -108,7 +108,8 @@ def _after_failure(call: Record, failed: Failed) -> Step:
         if failed.ran is Ran.NOT_SENT or cause in (Cause.SESSION_LOST, Cause.RATE_LIMITED):
             return retry(backoff)
         return fail()
-    if cause not in (*INTERRUPTED, Cause.OUTLASTED, Cause.LOST):
+    # TLS 1.3 refuses a client with no certificate only after the request has gone out, which cuts it.
+    if cause not in (*INTERRUPTED, Cause.CLIENT_CERTIFICATE, Cause.OUTLASTED, Cause.LOST):
         return fail()
     if not call.repeatable:
         return fail("outcome_unknown")

@@ -17,6 +17,7 @@ from ..errors import Problem
 from ..gateway import Gateway
 from ..pacing import paced
 from ..registry import Entry, RegistryError, check_entries
+from ..registry.versions import VERSIONS
 from ..store import StoreError
 from ..upstream import Cause, Fault
 from .damage import check_documents
@@ -35,8 +36,24 @@ _FIXES: dict[str | None, str] = {
     Cause.SIGN_IN_PAGE: "Have the server take bearer tokens in place of a person's sign-in, and set AuthEnabled.",
     Cause.NO_ENDPOINT: "Correct the path in Url. Streamable HTTP servers usually answer at /mcp.",
     Cause.REDIRECTED: "Set Url to the address that the server redirects to.",
-    Cause.TLS: "Give the server a certificate from a trusted authority, for the name in Url.",
+    Cause.OLD_TRANSPORT: "Set Url to the server's Streamable HTTP endpoint, often /mcp; if it has none, upgrade it.",
+    Cause.UNKNOWN_VERSION: f"Upgrade the gateway, or have the server speak one of {', '.join(VERSIONS)}.",
+    Cause.NAME_NOT_FOUND: "Correct the host in Url. For a private name, link its private DNS zone to the network.",
+    Cause.CONNECTION_REFUSED: "Start the server, or correct the port in Url.",
+    Cause.CONNECT_TIMEOUT: "Look for a firewall that drops the connection. If a proxy is the way out, check MCP_PROXY.",
     Cause.UNREACHABLE: "Start the server, or correct the host and port in Url; check DNS and firewalls.",
+    Cause.CUT: "Look at the server's own log. It may want https in Url, or a client certificate.",
+    Cause.UNTRUSTED_ISSUER: "Have the server send its whole chain, or add its authority to the file in SSL_CERT_FILE.",
+    Cause.SELF_SIGNED: "Give the server a certificate from an authority, or add its own to the file in SSL_CERT_FILE.",
+    Cause.CERTIFICATE_EXPIRED: "Renew the server's certificate. If its dates are right, check the gateway's clock.",
+    Cause.WRONG_HOST_NAME: "Use a name in Url that the certificate has, or reissue it with that alternative name.",
+    Cause.NO_KEY_IDENTIFIER: "Reissue it with an Authority Key Identifier, by an issuer with a Subject Key Identifier.",
+    Cause.NOT_TLS: "Correct the port in Url, or turn TLS on at the server. Plain http is only for a local run.",
+    Cause.CLIENT_CERTIFICATE: "The gateway has none. Have the server take a token or a key in its place.",
+    Cause.TLS: "Check that the server has TLS 1.2 or later with a sound certificate, and wants no client certificate.",
+    Cause.PROXY_UNREACHABLE: "Start the proxy, or correct the scheme, host and port in MCP_PROXY.",
+    Cause.PROXY_CREDENTIALS: "Put the proxy's user and password in MCP_PROXY, percent-encoded.",
+    Cause.PROXY_REFUSED: "Have the proxy allow CONNECT to the host and port in Url, and check that it can reach them.",
 }
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
+from urllib.parse import quote
 
 from cachetools import LRUCache
 
@@ -58,6 +59,25 @@ def fill(template: str, values: Mapping[str, str]) -> str:
         return value
 
     return PLACEHOLDER.sub(value_of, template)
+
+
+def fill_url(template: str, values: Mapping[str, str]) -> str:
+    """As `fill`, but a value in a path or a query is percent-encoded, so that the server reads it whole."""
+    url, end = "", 0
+    for match in PLACEHOLDER.finditer(template):
+        url += template[end : match.start()]
+        value, end = fill(match[0], values), match.end()
+        url += value if _is_url_syntax(value, url, template[end:]) else quote(value, safe="")
+    return url + template[end:]
+
+
+def _is_url_syntax(value: str, before: str, after: str) -> bool:
+    """Whether a value stands for a whole part of an address, with its punctuation, and not for one item in it."""
+    if "?" in before:
+        return before.endswith(("?", "&")) and after[:1] in ("", "&")
+    _, slash, path = before.partition("://")[2].partition("/")
+    is_whole_path = not path and after[:1] in ("", "?")
+    return not slash or is_whole_path or (value.startswith(("/", "?")) and not before.endswith("/"))
 
 
 def user_scope(caller: Caller) -> str:

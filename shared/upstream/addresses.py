@@ -34,6 +34,8 @@ class AddressRules(AbstractResolver):
             raise _blocked(host, "it is not in MCP_ALLOWED_HOSTS")
         if address := _literal(host):
             self._check_address(host, address)
+        elif self._settings.proxy and _matches(host, ("localhost", "*.localhost")):  # The proxy would resolve it.
+            self._check_address(host, IPv4Address("127.0.0.1"))
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET

@@ -15,6 +15,7 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -29,6 +30,7 @@ SESSION_STATUSES = (400, 404)
 """How servers answer in a session, or a protocol version, that they do not have."""
 
 _MAX_QUESTIONS = 1000
+_MAX_VERSIONS = 50
 _REFUSING_STATUSES = {401: Cause.TOKEN_REJECTED, 403: Cause.FORBIDDEN, 429: Cause.RATE_LIMITED}
 _REFUSING_CODES = {protocol.HEADER_MISMATCH: Cause.SCHEMA_CHANGED, protocol.UNSUPPORTED_PROTOCOL_VERSION: Cause.REFUSED}
 _HANDLERS_CODES = (
@@ -51,6 +53,15 @@ def endless() -> Fault:
     return in_doubt(Cause.OVERSIZED, f"the stream is over the limit of {MAX_STREAM_BYTES // 2**20} MiB")
 
 
+def old_transport() -> Fault:
+    return in_doubt(Cause.OLD_TRANSPORT, "the server uses the old HTTP+SSE transport, which the gateway does not speak")
+
+
+def versions_in(value: Any) -> tuple[str, ...]:
+    """What should have been a list of MCP versions."""
+    return tuple(each for each in value[:_MAX_VERSIONS] if isinstance(each, str)) if isinstance(value, list) else ()
+
+
 def as_text(value: Any) -> str:
     """What should have been a string, for a message."""
     return str(value) if isinstance(value, str) or jsontext.is_small(value) else "(too large to show)"
@@ -60,7 +71,8 @@ def is_stream(headers: Mapping[str, str]) -> bool:
     return headers.get("Content-Type", "").lower().startswith("text/event-stream")
 
 
-async def parse_message(data: bytes | bytearray) -> Object:
+async def parse_messages(data: bytes | bytearray) -> Object | list[Any]:
+    """One message; or a batch, which 2025-03-26 allows."""
     try:
         message = await jsontext.aloads(data, max_depth=MAX_DEPTH)
     except ValueError as error:
@@ -68,15 +80,15 @@ async def parse_message(data: bytes | bytearray) -> Object:
             why = "the answer is an HTML page, perhaps a sign-in page, and not MCP"
             raise in_doubt(Cause.SIGN_IN_PAGE, why) from None
         raise unreadable(f"the answer is not JSON: {error}") from None
-    if not isinstance(message, dict):
+    if not isinstance(message, dict | list):
         raise unreadable("the answer is not a JSON-RPC message")
     return message
 
 
-def answers(message: Object, request_id: int) -> bool:
-    """A server that could not read a request answers with an error and a null id."""
+def answers(message: Object, request_id: int, *, in_batch: bool = False) -> bool:
+    """A server that could not read a request answers with an error and a null id. In a batch that may be any's."""
     return "method" not in message and (
-        _has_id(message, request_id) or (message.get("id") is None and "error" in message)
+        _has_id(message, request_id) or (not in_batch and message.get("id") is None and "error" in message)
     )
 
 
@@ -86,8 +98,10 @@ def result_of(message: Object, *, streamed: bool) -> Object:
         code, text = _error_in(message)
         said = f"the server answered with error {code}: {text}"
         if code in _REFUSING_CODES and not streamed:
-            raise Fault(Failed(_REFUSING_CODES[code], said, Ran.REFUSED, rpc_code=code))
-        raise Fault(_rejection(message, said, Ran.MAYBE, None))
+            failed = Failed(_REFUSING_CODES[code], said, Ran.REFUSED, rpc_code=code)
+        else:
+            failed = _rejection(message, said, Ran.MAYBE, None)
+        raise Fault(_with_versions(failed, message))
     result = message.get("result")
     if not isinstance(result, dict):
         raise unreadable("the answer has neither a result object nor an error")
@@ -133,13 +147,19 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes | bytearray | N
     if status >= 500 or status == 408:
         return Failed(Cause.SERVER_ERROR, said, Ran.MAYBE, status, code, wait)
     if cause := _REFUSING_STATUSES.get(status) or _REFUSING_CODES.get(code or 0):
-        return Failed(cause, said, Ran.REFUSED, status, code, wait)
+        return _with_versions(Failed(cause, said, Ran.REFUSED, status, code, wait), message)
     if message is None:  # What cannot be read cannot be shown not to be an answer.
         is_json = text.startswith(("{", "[")) or (bool(text) and "json" in headers.get("Content-Type", "").lower())
         may_answer = body is None or is_json or is_stream(headers)
     else:
         may_answer = any(_has_id(each, request_id) for each in (message if isinstance(message, list) else [message]))
-    return _rejection(message if is_error else {}, said, Ran.MAYBE if may_answer else Ran.REFUSED, status)
+    failed = _rejection(message if is_error else {}, said, Ran.MAYBE if may_answer else Ran.REFUSED, status)
+    return _with_versions(failed, message)
+
+
+def is_from_the_application(failed: Failed) -> bool:
+    """Whether the server itself could not do as it was asked. Stateless Java servers say so with a 500."""
+    return failed.cause in (Cause.REFUSED, Cause.UNREADABLE) or failed.status == 500
 
 
 def shows_lost_session(failed: Failed, ping: Failed) -> bool:
@@ -165,6 +185,15 @@ def retry_after(header: str | None, now: float) -> float | None:
 def _has_id(message: Any, request_id: int) -> bool:
     """Some servers give a number back as text."""
     return isinstance(message, dict) and message.get("id") in (request_id, str(request_id))
+
+
+def _with_versions(failed: Failed, message: Any) -> Failed:
+    """Legacy servers refuse a version with -32602, and modern ones with -32022. Both may name their own."""
+    match message:
+        case {"error": {"data": {"supported": given}}} if failed.cause is Cause.REFUSED and versions_in(given):
+            versions = versions_in(given)
+            return replace(failed, message=f"{failed.message} (it supports {', '.join(versions)})", versions=versions)
+    return failed
 
 
 def _rejection(message: Object, said: str, ran: Ran, status: int | None) -> Failed:

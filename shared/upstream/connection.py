@@ -1,4 +1,4 @@
-"""One server: finding out its protocol version, keeping each owner's session, listing and calling."""
+"""One server: keeping each owner's session, listing and calling."""
 
 import asyncio
 import time
@@ -8,20 +8,20 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..api.calls import Progress
-from ..api.limits import MAX_LISTING_BYTES, MAX_PAGES_PER_SERVER, MAX_TOOLS_PER_SERVER
 from ..jsontext import Object
 from ..singleflight import SingleFlight
 from . import answers, protocol
 from .credentials import Credentials
 from .exchange import NOTIFY_SECONDS, Exchange
-from .outcomes import RENEWABLE, Cause, Failed, Fault, Outcome, Ran, in_doubt, unsent
+from .handshake import Greeting, Handshake
+from .outcomes import RENEWABLE, Cause, Failed, Fault, Outcome, Ran
+from .pages import read_tools
 from .sessions import MODERN_SESSION, Session
 from .transport import Transport
 
-HANDSHAKE_SECONDS = 30
 PING_SECONDS = 10
-
-_NOT_MODERN = (Cause.REFUSED, Cause.UNREADABLE, Cause.SIGN_IN_PAGE, Cause.SCHEMA_CHANGED)
+INSTRUCTIONS_SECONDS = 1.5
+"""How much longer than for its tools a listing waits for a server's instructions."""
 
 
 class Offer(NamedTuple):
@@ -29,28 +29,22 @@ class Offer(NamedTuple):
 
     tools: list[Any]
     instructions: str | None = None
+    instructions_known: bool = True
+    """False if they could not be fetched. Then None does not mean that the server has none."""
 
 
 class Connection:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, version: str | None = None) -> None:
         self._transport = transport
-        self._is_modern: bool | None = None
+        self._handshake = Handshake(transport, version)
         self._sessions: dict[Hashable, Session] = {}
-        self._handshakes: SingleFlight[Session] = SingleFlight()
+        self._greetings: SingleFlight[Greeting] = SingleFlight()
+        self._endings: set[asyncio.Task[None]] = set()
+        self._has_had_tools = False
 
     async def session(self, credentials: Credentials) -> Session:
         """Do all that must come before a call: get the token, and shake hands. If that fails, no call was sent."""
-        try:
-            if credentials.tokens:
-                await credentials.headers()
-            if self._is_modern:
-                return MODERN_SESSION
-            key = credentials.identity
-            session = self._sessions.get(key) or await self._handshakes.wait(key, lambda: self._greet(credentials))
-        except Fault as fault:
-            raise Fault(replace(fault.failed, ran=Ran.NOT_SENT)) from None
-        session.used_at = time.monotonic()
-        return session
+        return (await self._open(credentials)).session
 
     async def call_tool(
         self,
@@ -76,13 +70,13 @@ class Connection:
 
     async def list_tools(self, credentials: Credentials) -> Offer:
         try:
-            return Offer(await self._list_pages(credentials))
+            return await self._list(credentials)
         except Fault as fault:
             if fault.failed.cause not in (*RENEWABLE, Cause.CUT):
                 raise
             if fault.failed.cause is Cause.TOKEN_REJECTED:
                 credentials.renew()
-            return Offer(await self._list_pages(credentials))
+            return await self._list(credentials)
 
     async def end_sessions(self, unused_since: float, keep_at_most: int = 0) -> None:
         """End those unused since then, and the longest unused of any more than `keep_at_most`."""
@@ -90,89 +84,77 @@ class Connection:
         ending = [s for rank, s in enumerate(idle) if s.used_at < unused_since or rank >= keep_at_most]
         for session in ending:
             del self._sessions[session.credentials.identity]
+        await self._end(ending)
+
+    async def close(self) -> None:
+        await asyncio.gather(self.end_sessions(time.monotonic()), *self._endings)
+        await self._transport.close()
+
+    async def _open(self, credentials: Credentials) -> Greeting:
+        """The owner's session. It comes with what the server says of itself only if that was heard just now."""
+        try:
+            if credentials.tokens:
+                await credentials.headers()
+            if self._handshake.is_modern:
+                return Greeting(MODERN_SESSION, None)
+            if session := self._sessions.get(credentials.identity):
+                session.used_at = time.monotonic()
+                return Greeting(session, None)
+            return await self._greetings.wait(credentials.identity, lambda: self._greet(credentials))
+        except Fault as fault:
+            raise Fault(replace(fault.failed, ran=Ran.NOT_SENT)) from None
+
+    async def _greet(self, credentials: Credentials) -> Greeting:
+        greeting = await self._handshake.greet(credentials)
+        if not greeting.session.is_modern:
+            greeting.session.used_at = time.monotonic()
+            self._sessions[credentials.identity] = greeting.session
+        return greeting
+
+    async def _end(self, sessions: list[Session]) -> None:
         with suppress(Fault, TimeoutError):
-            async with asyncio.timeout(NOTIFY_SECONDS + len(ending) / 100):
-                for session in filter(lambda session: session.id, ending):
+            async with asyncio.timeout(NOTIFY_SECONDS + len(sessions) / 100):
+                for session in filter(lambda session: session.id, sessions):
                     headers = await session.credentials.headers() | session.headers()
                     (await self._transport.send("DELETE", headers)).release()
 
-    async def close(self) -> None:
-        await self.end_sessions(time.monotonic())
-        await self._transport.close()
-
-    async def _list_pages(self, credentials: Credentials) -> list[Any]:
-        session = await self.session(credentials)
-        tools: list[Any] = []
-        cursors: list[Any] = []
-        room = MAX_LISTING_BYTES
-        for _ in range(MAX_PAGES_PER_SERVER):
-            exchange = Exchange(self._transport, session, credentials, max_bytes=room)
+    async def _list(self, credentials: Credentials) -> Offer:
+        greeting = await self._open(credentials)
+        session, about, failed = greeting.session, greeting.result, None
+        asking = asyncio.create_task(self._ask_about(credentials)) if about is None else None
+        try:
             try:
-                page: Object = await exchange.request("tools/list", {"cursor": cursors[-1]} if cursors else {}, dict)
+                tools = await read_tools(self._transport, session, credentials)
             except Fault as fault:
-                if fault.failed.cause is Cause.OVERSIZED:
-                    said = f"its list of tools is over the limit of {MAX_LISTING_BYTES // 2**20} MiB"
-                    raise in_doubt(Cause.OVERSIZED, said) from None
-                raise Fault(await self._diagnosed(fault.failed, session, credentials)) from None
-            room = exchange.room
-            if not isinstance(page.get("tools"), list):
-                raise answers.unreadable("the answer to tools/list has no list of tools")
-            tools += page["tools"]
-            if len(tools) > MAX_TOOLS_PER_SERVER:
-                raise in_doubt(Cause.OVERSIZED, f"it lists more than the limit of {MAX_TOOLS_PER_SERVER} tools")
-            if page.get("nextCursor") in (None, "", *cursors):
-                return tools
-            cursors.append(page["nextCursor"])
-        raise in_doubt(Cause.OVERSIZED, f"it lists more than the limit of {MAX_PAGES_PER_SERVER} pages")
+                tools = []
+                if self._handshake.is_skipped:  # Then this was the first request.
+                    failed = await self._handshake.explained(fault.failed, credentials)
+                else:
+                    failed = await self._diagnosed(fault.failed, session, credentials)
+                if not answers.is_from_the_application(failed):
+                    raise Fault(failed) from None
+            if asking and (await asyncio.wait([asking], timeout=INSTRUCTIONS_SECONDS))[0]:
+                about = asking.result()
+        finally:
+            if asking:
+                asking.cancel()
+        # Some servers have tools and do not declare them, so what one declares only excuses a failure.
+        if failed and (self._has_had_tools or not _declares_no_tools(about)):
+            raise Fault(failed)
+        self._has_had_tools |= bool(tools)
+        text = about.get("instructions") if about else None
+        return Offer(tools, text if isinstance(text, str) else None, instructions_known=about is not None)
 
-    async def _ask(self, session: Session, credentials: Credentials, method: str, params: Object) -> Object:
-        return await Exchange(self._transport, session, credentials).request(method, params, dict)
-
-    async def _greet(self, credentials: Credentials) -> Session:
+    async def _ask_about(self, credentials: Credentials) -> Object | None:
+        """What the server says of itself now. A legacy one says it only to a new session, which is then ended."""
         try:
-            async with asyncio.timeout(HANDSHAKE_SECONDS):
-                if self._is_modern is None:
-                    self._is_modern = await self._speaks_modern(credentials)
-                if self._is_modern:
-                    return MODERN_SESSION
-                self._sessions[credentials.identity] = session = await self._initialize(credentials)
-                return session
-        except TimeoutError:
-            raise unsent(Cause.UNREACHABLE, f"no answer to the handshake in {HANDSHAKE_SECONDS} s") from None
+            greeting = await self._handshake.greet(credentials)
         except Fault as fault:
-            if fault.failed.cause is Cause.REFUSED:
-                self._is_modern = None
-                if fault.failed.status in (404, 405):
-                    raise unsent(Cause.NO_ENDPOINT, f"{fault}; no MCP endpoint is at that path") from None
-            raise
-
-    async def _speaks_modern(self, credentials: Credentials, *, may_repeat: bool = True) -> bool:
-        """An outage, or a refusal of who we are, says nothing about the version: only a refusal of the request does."""
-        try:
-            result = await self._ask(MODERN_SESSION, credentials, "server/discover", {})
-        except Fault as fault:
-            if fault.failed.rpc_code == protocol.UNSUPPORTED_PROTOCOL_VERSION and may_repeat:
-                # Another instance, in an upgrade, may take it.
-                return await self._speaks_modern(credentials, may_repeat=False)
-            if fault.failed.cause not in _NOT_MODERN:
-                raise
-            return False
-        versions = result.get("supportedVersions")
-        return isinstance(versions, list) and protocol.MODERN_VERSION in versions
-
-    async def _initialize(self, credentials: Credentials) -> Session:
-        session = Session(credentials)
-        offer = {
-            "protocolVersion": protocol.LEGACY_VERSIONS[-1],
-            "capabilities": {},
-            "clientInfo": protocol.CLIENT_INFO,
-        }
-        session.version = (await self._ask(session, credentials, "initialize", offer)).get("protocolVersion")
-        if session.version not in protocol.LEGACY_VERSIONS:
-            said = f"the server speaks an unknown version of MCP, {answers.as_text(session.version)}"
-            raise unsent(Cause.REFUSED, credentials.redact(said))
-        await Exchange(self._transport, session, credentials).tell({"method": "notifications/initialized"})
-        return session
+            return {} if self._handshake.is_modern and fault.failed.rpc_code == protocol.METHOD_NOT_FOUND else None
+        if greeting.session.id:
+            self._endings.add(ending := asyncio.create_task(self._end([greeting.session])))
+            ending.add_done_callback(self._endings.discard)
+        return greeting.result
 
     async def _diagnosed(self, failed: Failed, session: Session, credentials: Credentials) -> Failed:
         """`failed`; or `SESSION_LOST`, if the server proves to have lost the session or changed its version."""
@@ -182,7 +164,7 @@ class Connection:
         ping = await self._ping(session, credentials)
         if ping is None or not answers.shows_lost_session(failed, ping):
             return failed
-        self._is_modern = None  # A server that has restarted may have been upgraded, or rolled back.
+        self._handshake.forget()  # A server that has restarted may have been upgraded, or rolled back.
         if self._sessions.get(credentials.identity) is session:
             del self._sessions[credentials.identity]
         if failed.ran is Ran.MAYBE and not await self._takes_pings(credentials):
@@ -201,9 +183,15 @@ class Connection:
         """How a request that runs no tool fails, if it does. A server that merely has no `ping` is in order."""
         try:
             async with asyncio.timeout(PING_SECONDS):
-                await self._ask(session, credentials, "server/discover" if session.is_modern else "ping", {})
+                method = "server/discover" if session.is_modern else "ping"
+                await Exchange(self._transport, session, credentials).request(method, {}, dict)
         except Fault as fault:
             return fault.failed if session.is_modern or fault.failed.rpc_code != protocol.METHOD_NOT_FOUND else None
         except TimeoutError:
             return Failed(Cause.TIMEOUT, "", Ran.MAYBE)
         return None
+
+
+def _declares_no_tools(about: Object | None) -> bool:
+    capabilities = about.get("capabilities") if about else None
+    return isinstance(capabilities, dict) and capabilities.get("tools") is None

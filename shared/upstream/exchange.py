@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import aiohttp
 
@@ -59,6 +60,7 @@ class Exchange:
         self._credentials = credentials
         self._on_progress = on_progress
         self._id = next(_ids)
+        self._method: str | None = None
         self._pace = Pace()
         self._heard_at = time.monotonic()
 
@@ -75,6 +77,7 @@ class Exchange:
 
         Cancelling this tells the server, in the way of its protocol version.
         """
+        self._method = method
         headers = await self._headers()
         meta: Object = {"progressToken": self._id} if self._on_progress else {}
         if "traceparent" in headers:  # Where MCP's own conventions look for it.
@@ -109,6 +112,17 @@ class Exchange:
             if response.status >= 300:
                 raise self._redacted(await self._refusal(response))
 
+    async def finds_old_transport(self, seconds: float) -> bool:
+        """Whether a GET opens a stream that names an endpoint, as an HTTP+SSE server's does."""
+        events, room = EventParser(_MAX_REFUSAL_BYTES), _MAX_REFUSAL_BYTES
+        with suppress(Fault, TimeoutError, EventTooLarge, aiohttp.ClientError):
+            async with asyncio.timeout(seconds), await self._transport.send("GET", await self._headers()) as response:
+                is_open = response.status == 200 and answers.is_stream(response.headers)
+                while is_open and not events.has_endpoint and (chunk := await response.content.read(room)):
+                    room -= len(chunk)
+                    events.feed(chunk)
+        return events.has_endpoint
+
     async def _headers(self) -> dict[str, str]:
         return await self._credentials.headers() | self._session.headers()
 
@@ -129,8 +143,8 @@ class Exchange:
                 events = EventParser(_MAX_ANSWER_BYTES)
                 message = await self._listen(response, events)
             else:
-                message = await _parse(await self._read(response, min(self.room, _MAX_ANSWER_BYTES)))
-                if not answers.answers(message, self._id):
+                data = await self._read(response, min(self.room, _MAX_ANSWER_BYTES))
+                if not (message := await self._answer_in(await _parse(data), streamed=False)):
                     raise answers.unreadable("the answer has another id than the request")
         finally:
             response.release()  # If it is unread, this closes the connection: a modern server's cue to stop.
@@ -186,12 +200,23 @@ class Exchange:
         if events.pending_bytes <= SMALL_VALUE_BYTES < events.pending_bytes + len(piece):
             await memory.cover(min(SMALL_VALUE_BYTES + len(piece) + self.room, _MAX_ANSWER_BYTES), self._transport)
         for data in events.feed(piece):
-            message = await _parse(data)
-            if answers.answers(message, self._id):
+            if message := await self._answer_in(await _parse(data), streamed=True):
                 return message
-            await self._heed(message)
-            await self._pace.spend(_MESSAGE_WORK + len(data) + sum(map(len, self._credentials.secrets)))
+            await self._pace.spend(_MESSAGE_WORK + len(data))
+        if events.has_endpoint and self._method != "tools/call":
+            raise answers.old_transport()
         await self._pace.spend(_LINE_WORK * events.lines)
+        return None
+
+    async def _answer_in(self, parsed: Object | list[Any], *, streamed: bool) -> Object | None:
+        in_batch = isinstance(parsed, list)
+        for message in parsed if isinstance(parsed, list) else [parsed]:
+            if isinstance(message, dict):
+                if answers.answers(message, self._id, in_batch=in_batch):
+                    return message
+                if streamed:
+                    await self._heed(message)
+            await self._pace.spend(_MESSAGE_WORK + sum(map(len, self._credentials.secrets)))
         return None
 
     async def _resume(self, events: EventParser | None) -> Object:
@@ -228,7 +253,7 @@ class Exchange:
             await self._notify({"id": message["id"], **reply})
         elif method == "notifications/progress" and self._on_progress and isinstance(params, dict):
             done, total, text = params.get("progress"), params.get("total"), params.get("message")
-            if _is_number(done) and params.get("progressToken") == self._id:
+            if _is_number(done) and params.get("progressToken") in (self._id, str(self._id)):
                 text = self._redact(text) if isinstance(text, str) else None
                 self._on_progress(Progress(params["progress"], total if _is_number(total) else None, text))
 
@@ -246,9 +271,9 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and abs(value) < 1e300
 
 
-async def _parse(data: bytearray) -> Object:
+async def _parse(data: bytearray) -> Object | list[Any]:
     await memory.settle(data)
-    return await answers.parse_message(data)
+    return await answers.parse_messages(data)
 
 
 async def _drain(response: aiohttp.ClientResponse) -> None:

@@ -37,8 +37,24 @@ class Cause(StrEnum):
     INPUT_REQUIRED = auto()
 
     # The network's.
+    NAME_NOT_FOUND = auto()
+    CONNECTION_REFUSED = auto()
+    CONNECT_TIMEOUT = auto()
     UNREACHABLE = auto()
+    """Any other failure to connect, or to be answered before a call is sent."""
+    UNTRUSTED_ISSUER = auto()
+    SELF_SIGNED = auto()
+    CERTIFICATE_EXPIRED = auto()
+    """Or not yet valid."""
+    WRONG_HOST_NAME = auto()
+    NO_KEY_IDENTIFIER = auto()
+    NOT_TLS = auto()
+    CLIENT_CERTIFICATE = auto()
     TLS = auto()
+    """Any other failure of TLS."""
+    PROXY_UNREACHABLE = auto()
+    PROXY_CREDENTIALS = auto()
+    PROXY_REFUSED = auto()
     CUT = auto()
     TIMEOUT = auto()
 
@@ -49,6 +65,8 @@ class Cause(StrEnum):
     FORBIDDEN = auto()
     RATE_LIMITED = auto()
     NO_ENDPOINT = auto()
+    OLD_TRANSPORT = auto()
+    UNKNOWN_VERSION = auto()
     REDIRECTED = auto()
     REFUSED = auto()
     """Any other 4xx, or a JSON-RPC error."""
@@ -60,7 +78,25 @@ class Cause(StrEnum):
 
 RENEWABLE = frozenset({Cause.SESSION_LOST, Cause.TOKEN_REJECTED, Cause.SCHEMA_CHANGED})
 """The server turned the request away for want of something that the gateway can get afresh."""
-NO_CONNECTION = frozenset({Cause.UNREACHABLE, Cause.TLS})
+NO_CONNECTION = frozenset(
+    {
+        Cause.NAME_NOT_FOUND,
+        Cause.CONNECTION_REFUSED,
+        Cause.CONNECT_TIMEOUT,
+        Cause.UNREACHABLE,
+        Cause.UNTRUSTED_ISSUER,
+        Cause.SELF_SIGNED,
+        Cause.CERTIFICATE_EXPIRED,
+        Cause.WRONG_HOST_NAME,
+        Cause.NO_KEY_IDENTIFIER,
+        Cause.NOT_TLS,
+        Cause.CLIENT_CERTIFICATE,
+        Cause.TLS,
+        Cause.PROXY_UNREACHABLE,
+        Cause.PROXY_CREDENTIALS,
+        Cause.PROXY_REFUSED,
+    }
+)
 INTERRUPTED = frozenset({Cause.SERVER_ERROR, Cause.CUT})
 
 
@@ -80,6 +116,8 @@ class Failed:
     rpc_code: int | None = None
     retry_after: float | None = None
     required_capabilities: Object | None = None
+    versions: tuple[str, ...] = ()
+    """The versions of MCP that the server says it speaks."""
 
 
 @dataclass(frozen=True, slots=True)

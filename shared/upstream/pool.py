@@ -3,18 +3,20 @@
 import asyncio
 import time
 from dataclasses import dataclass, field
+from urllib.parse import quote
 
 from aiohttp.abc import AbstractResolver
+from yarl import URL
 
 from ..fairness import FairSemaphore
 from ..registry import Entry
 from ..registry.entry import parse_url
 from ..registry.headers import variables_in
-from ..registry.variables import MissingVariable, fill
+from ..registry.variables import MissingVariable, fill_url
 from ..settings import MAX_TIMEOUT_SECONDS, Settings
-from .addresses import AddressRules
 from .breaker import Breaker
 from .connection import Connection
+from .network import Network
 from .outcomes import Cause, unsent
 from .transport import Transport
 
@@ -38,13 +40,13 @@ class Upstream:
 class Upstreams:
     def __init__(self, settings: Settings, resolver: AbstractResolver | None = None) -> None:
         self._variables = settings.variables
-        self._rules = AddressRules(settings, resolver)
+        self._network = Network(settings, resolver)
         self._upstreams: dict[tuple[object, ...], Upstream] = {}
         self._tidying: asyncio.Task[None] | None = None
 
     def of(self, entry: Entry) -> Upstream:
         """Raises a `Fault` if the entry cannot be called as it stands."""
-        key = (entry.id, entry.url, entry.max_concurrency)
+        key = (entry.id, entry.url, entry.mcp_version, entry.max_concurrency)
         upstream = self._upstreams.get(key)
         if upstream is None:
             upstream = self._upstreams[key] = Upstream(self._connect(entry), FairSemaphore(entry.max_concurrency))
@@ -68,14 +70,15 @@ class Upstreams:
 
     def _connect(self, entry: Entry) -> Connection:
         try:
-            url = parse_url(fill(entry.url, self._variables))
+            url = parse_url(fill_url(entry.url, self._variables))
         except (MissingVariable, ValueError) as error:
             raise unsent(Cause.BAD_URL, f"its Url is misconfigured: {error}") from None
         # Keys travel in a query, in a variable, or as a long part of a path, and servers quote addresses in errors.
         secrets = [self._variables[name] for name in variables_in(entry.url)]
+        secrets += [URL("/" + quote(value, safe="")).raw_path[1:] for value in secrets]  # As a path spells it.
         secrets += [*url.query.values(), *(pair.partition("=")[2] for pair in url.raw_query_string.split("&"))]
         secrets += [part for part in (*url.parts, *url.raw_parts) if len(part) >= _SHORTEST_KEY]
-        return Connection(Transport(url, self._rules, secrets))
+        return Connection(Transport(url, self._network, secrets), entry.mcp_version)
 
     async def _keep_tidy(self) -> None:
         while True:

@@ -9,10 +9,9 @@ from typing import Any
 
 from .. import __version__, jsontext
 from ..jsontext import Object
+from ..registry.versions import LEGACY_VERSIONS as LEGACY_VERSIONS
+from ..registry.versions import MODERN_VERSION as MODERN_VERSION
 from .outcomes import Cause, unsent
-
-MODERN_VERSION = "2026-07-28"
-LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602

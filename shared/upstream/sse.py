@@ -18,6 +18,8 @@ class EventParser:
         self.retry_seconds: float | None = None
         self.lines = 0
         """How many the last chunk ended, which is what it cost to parse."""
+        self.has_endpoint = False
+        """Whether an `endpoint` event has come, with which the old HTTP+SSE transport begins."""
         self._limit = max_event_bytes
         self.restart()
 
@@ -81,5 +83,6 @@ class EventParser:
 
     def _dispatch(self) -> bytearray | None:
         data = self._data.strip() if self._type in (b"", b"message") else None
+        self.has_endpoint |= self._type == b"endpoint"
         self.last_id, self._data, self._type = self._id, bytearray(), b""
         return data

@@ -59,8 +59,11 @@ def event(message, event_id=None):
 
 
 class Scripted:
-    def __init__(self, tools=TOOLS, *, legacy=False, name="Things"):
-        self.name, self.tools, self.legacy = name, list(tools), legacy
+    def __init__(self, tools=TOOLS, *, legacy=False, stateless=False, name="Things", tls=None):
+        self.name, self.tools, self.legacy = name, list(tools), legacy or stateless
+        self.stateless, self.tls = stateless, tls
+        self.greeting = {"capabilities": {"tools": {}}}
+        """What it says of itself, to `server/discover` or `initialize`."""
         self.seen, self.runs, self.sessions, self.ended = [], [], {}, []
         self.script = deque()
         """What to do with the coming `tools/call` requests, one each; after those, run the tool."""
@@ -72,7 +75,7 @@ class Scripted:
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self.port}/mcp"
+        return f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}/mcp"
 
     def entry(self, **fields):
         return {"Name": self.name, "Url": self.url, "roles": "Sales", "AuthEnabled": False} | fields
@@ -84,7 +87,7 @@ class Scripted:
         server = web.Server(self._handle, handler_cancellation=True, access_log=None)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024).start()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024, ssl_context=self.tls).start()
         self.port = self._runner.addresses[0][1]
         return self
 
@@ -110,19 +113,20 @@ class Scripted:
     async def _answer(self, seen):
         method, session = seen.message.get("method"), seen.headers.get("Mcp-Session-Id")
         if self.legacy and method == "initialize":
+            result = {"protocolVersion": "2025-06-18", "serverInfo": {"name": self.name, "version": "1"}}
+            result |= self.greeting
+            if self.stateless:
+                return seen.reply(result)
             session = secrets.token_hex(8)
             self.sessions[session] = seen.headers.get("X-User-Email")
-            result = {
-                "protocolVersion": "2025-06-18",
-                "capabilities": {"tools": {}},
-                "serverInfo": {"name": self.name, "version": "1"},
-            }
             return seen.reply(result, headers={"Mcp-Session-Id": session, "Set-Cookie": f"affinity={session}"})
-        if self.legacy and session not in self.sessions:
+        if self.stateless and method == "server/discover":
+            return seen.error(-32601, "Method not found")
+        if self.legacy and not self.stateless and session not in self.sessions:
             return seen.error(-32600, "Session not found" if session else "Missing session ID", 404 if session else 400)
         match method:
             case "server/discover":
-                return seen.reply({"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}})
+                return seen.reply({"supportedVersions": ["2026-07-28"], **self.greeting})
             case "tools/list":
                 return seen.reply({"tools": self.tools})
             case "tools/call":

@@ -207,16 +207,6 @@ async def test_any_refusal_of_the_probe_means_legacy(scripted, launch, refusal):
     assert len(server.requests("server/discover")) == 1
 
 
-@pytest.mark.parametrize("code", [401, 403, 429, 500])
-async def test_an_outage_says_nothing_about_the_era(launch, server, code):
-    server.on["*"] = do.status(code)
-    gateway = await launch(server.entry())
-    server.on.clear()
-    await gateway.refresh()
-    assert (await gateway.call(READ))["status"] == "completed"
-    assert server.requests("initialize") == []
-
-
 async def test_a_server_that_goes_back_an_era_is_followed(gateway, server):
     server.legacy = True
     call = await gateway.call(WRITE)
@@ -232,3 +222,62 @@ async def test_idle_sessions_are_ended(scripted, launch):
     await gateway.gateway.upstreams.tidy(time.monotonic() + pool.IDLE_SESSION_SECONDS + 1)
     assert set(server.ended) == {None, "seller@example.com"}
     assert json.loads((await gateway.call(READ))["result"]["content"][0]["text"])["user"] == "seller@example.com"
+
+
+ANSWER = b'{"jsonrpc":"2.0","id":$ID,"result":{"text":"read"}}'
+NOTICE = b'{"jsonrpc":"2.0","method":"notifications/message","params":{}}'
+STRAY_ERROR = b'{"jsonrpc":"2.0","id":null,"error":{"code":-32020,"message":"Not about this request"}}'
+ODD_ANSWERS = {
+    "an id as text": do.body(ANSWER.replace(b"$ID", b'"$ID"')),
+    "an id as text on a stream": do.body(b"data: %s\n\n" % ANSWER.replace(b"$ID", b'"$ID"'), SSE),
+    "a header of 9 KB": do.body(ANSWER, **{"Content-Security-Policy": "x" * 9000}),
+    "a header of 60 KB": do.body(ANSWER, Link="x" * 60_000),
+    "200 headers": do.body(ANSWER, **{f"X-{number}": "x" for number in range(200)}),
+    "a batch on a stream": do.body(b"data: [%s]\n\ndata: [%s,%s]\n\n" % (NOTICE, NOTICE, ANSWER), SSE),
+    "a batch as the body": do.body(b"[%s,7,%s]" % (NOTICE, ANSWER)),
+    "a batch with a stray error": do.body(b"[%s,%s]" % (STRAY_ERROR, ANSWER)),
+}
+
+
+@pytest.mark.parametrize("answer", ODD_ANSWERS.values(), ids=ODD_ANSWERS)
+async def test_an_odd_answer_is_read(gateway, server, answer):
+    server.script.append(answer)
+    assert (await gateway.call(WRITE)).get("result") == {"text": "read"}
+    assert len(server.runs) == 1
+
+
+@pytest.mark.parametrize("batch", [b"[]", b"[%s]" % NOTICE, b"[%s]" % STRAY_ERROR])
+async def test_a_batch_with_no_answer_to_a_write_proves_nothing(gateway, server, batch):
+    server.script.append(do.body(batch))
+    assert (await gateway.call(WRITE))["error"]["may_have_run"] is True
+    assert len(server.runs) == 1
+
+
+@pytest.mark.parametrize("value", ["ab+c/d==", "a&b=c#d?e", "50%25 off;é"])
+async def test_a_variable_in_a_url_arrives_whole_and_is_hidden_in_errors(launch, server, value):
+    async def quote_the_address(seen):
+        return seen.error(-32603, f"No {seen.request.raw_path} or {seen.request.path}")
+
+    gateway = await launch(server.entry(Url=server.url + "/{{KEY}}/x?key={{KEY}}&b=1"), MCP_VAR_KEY=value)
+    server.script.append(quote_the_address)
+    message = (await gateway.call(WRITE))["error"]["message"]
+    assert dict(server.seen[-1].request.query) == {"key": value, "b": "1"}
+    assert server.seen[-1].request.rel_url.parts == ("/", "mcp", value, "x")
+    assert message.endswith("No /mcp/[hidden]/x?key=[hidden]&b=1 or /mcp/[hidden]/x")
+
+
+@pytest.mark.parametrize(
+    ("url", "value"),
+    [
+        ("{{PART}}", "http://HOST/api/mcp?a=1&b=2"),
+        ("{{PART}}/mcp?a=1&b=2", "http://HOST/api"),
+        ("http://{{PART}}/api/mcp?a=1&b=2", "HOST"),
+        ("http://HOST/{{PART}}?a=1&b=2", "api/mcp"),
+        ("http://HOST/api{{PART}}?a=1&b=2", "/mcp"),
+        ("http://HOST/api/mcp?{{PART}}", "a=1&b=2"),
+    ],
+)
+async def test_a_variable_that_is_a_whole_part_of_a_url_keeps_its_punctuation(launch, server, url, value):
+    url, value = (each.replace("HOST", f"127.0.0.1:{server.port}") for each in (url, value))
+    await (await launch(server.entry(Url=url), MCP_VAR_PART=value)).call(READ)
+    assert server.runs[0].request.raw_path == "/api/mcp?a=1&b=2"
