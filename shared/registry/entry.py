@@ -27,6 +27,7 @@ from .environments import applies_to
 from .headers import PLACEHOLDER, header_fault, variables_in
 from .placeholders import refuse_placeholders
 from .slips import fold, slip_for
+from .versions import McpVersion
 
 RESERVED_PREFIX = "gateway"
 MAX_DESCRIPTION_LENGTH = 10_000
@@ -131,7 +132,7 @@ class Entry(_Fields):
     workspaces: Texts | None = Field(None, alias="Workspaces")
     headers: dict[str, str] = Field(default_factory=dict, alias="Headers", repr=False)
     allowed_headers: LowerSet = Field(frozenset(), alias="AllowedHeaders")
-    mcp_version: str | None = Field(None, alias="McpVersion")
+    mcp_version: McpVersion | None = Field(None, alias="McpVersion")
     prefix: str | None = Field(None, alias="Prefix", pattern=r"^[A-Za-z0-9_-]{0,40}$")
     per_user_tools: Flag = Field(False, alias="PerUserTools")
     pinned: Flag = Field(False, alias="Pinned")
