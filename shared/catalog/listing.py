@@ -33,6 +33,7 @@ class Listing:
     size: int = 0
     """The bytes of `tools` and `omitted`. 0 in a listing from before the limits, whose tools are checked again."""
     instructions: str | None = None
+    """Empty if the server has none. None if they have not been heard yet."""
 
     def failed(self, error: str, cause: Cause | None = None) -> "Listing":
         """A server that stops answering keeps its tools for a while: most outages are short."""
@@ -65,8 +66,9 @@ async def list_server(
     except Exception as error:  # noqa: BLE001 - whatever one server provokes, the others must still be listed
         log_unexpected(error)
         return previous.failed(f"the gateway failed on its answer, with {type(error).__name__}")
-    instructions = (offered.instructions or "")[:MAX_INSTRUCTION_CHARS].encode(errors="replace").decode().strip()
-    return replace(listing, listed_at=time.time(), checked_at=time.time(), instructions=instructions or None)
+    heard = (offered.instructions or "")[:MAX_INSTRUCTION_CHARS].encode(errors="replace").decode().strip()
+    instructions = heard if offered.instructions_known else previous.instructions
+    return replace(listing, listed_at=time.time(), checked_at=time.time(), instructions=instructions)
 
 
 async def _sift(offered: list[Any], earlier: Listing) -> Listing:

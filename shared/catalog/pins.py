@@ -27,7 +27,7 @@ class PinSet:
     held: dict[str, Object]
     is_per_user: bool = False
     covers_instructions: bool = False
-    """Version 0.1.0 pinned only tools."""
+    """Until it does, the first that are heard are trusted. Version 0.1.0 pinned only tools."""
 
 
 class Pins:
@@ -39,6 +39,7 @@ class Pins:
         if not entry.pinned or listing.error:
             return listing
         offered = {tool["name"]: {part: tool[part] for part in _PINNED_PARTS if part in tool} for tool in listing.tools}
+        has_heard = listing.instructions is not None
         if listing.instructions:
             offered[INSTRUCTIONS] = {"description": listing.instructions}
         unaccepted: dict[str, Object] = {}
@@ -49,13 +50,15 @@ class Pins:
 
         def note(pins: PinSet | None) -> PinSet | None:
             if pins is None:
-                return PinSet({name: [form] for name, form in offered.items()}, {}, is_per_user, True)
+                return PinSet({name: [form] for name, form in offered.items()}, {}, is_per_user, has_heard)
             before = pins
-            if not pins.covers_instructions:
+            if has_heard and not pins.covers_instructions:
                 first = {INSTRUCTIONS: [offered[INSTRUCTIONS]]} if listing.instructions else {}
                 pins = replace(pins, accepted=first | pins.accepted, covers_instructions=True)
             varies = is_per_user or pins.is_per_user  # Then one listing does not speak for the others.
-            noted = PinSet(pins.accepted, (pins.held if varies else {}) | held_by(pins), varies, True)
+            noted = PinSet(
+                pins.accepted, (pins.held if varies else {}) | held_by(pins), varies, pins.covers_instructions
+            )
             is_same = varies == pins.is_per_user and jsontext.digest(noted.held) == jsontext.digest(pins.held)
             return None if is_same and pins is before else noted
 

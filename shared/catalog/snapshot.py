@@ -129,7 +129,7 @@ class Index:
         """All that an operator should hear of."""
         found = [f"registry: {self.snapshot.source_error}"] if self.snapshot.source_error else []
         found += [f"{rejected.name} is left out: {rejected.reason}" for rejected in self.registry.rejected]
-        found += self.registry.warnings
+        found += [*self.registry.warnings, *self.registry.notices]
         for server in self.servers.values():
             name, listing = server.entry.name, server.listing
             if listing.error and listing.checked_at:

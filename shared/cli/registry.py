@@ -43,7 +43,7 @@ def validate(file: Path, as_json: Annotated[bool, typer.Option("--json", help="P
     documents = read_documents(file, as_json)
     registries = [check_entries(documents, environment) for environment in environments_in(documents) or ["dev"]]
     errors = list(dict.fromkeys(f"{each.name}: {each.reason}" for registry in registries for each in registry.rejected))
-    warnings = list(dict.fromkeys(warning for registry in registries for warning in registry.warnings))
+    warnings = list(dict.fromkeys(each for found in registries for each in (*found.warnings, *found.notices)))
     warnings += ignored_fields(documents)
     servers = {entry.id: entry for registry in registries for entry in registry.entries.values()}
     if as_json:

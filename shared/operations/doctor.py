@@ -118,6 +118,7 @@ async def diagnose(gateway: Gateway, caller: Caller) -> list[Check]:
     checks.append(Check("registry", True, f"{len(registry.entries)} servers in {source.name}"))
     checks += [Check(f"entry {each.name}", False, each.reason, "Correct the entry.") for each in registry.rejected]
     checks += [Check("entry", False, warning, "Add `roles` to the entry.") for warning in registry.warnings]
+    checks += [Check("entry", True, notice) for notice in registry.notices]
     enabled = [entry for entry in registry.entries.values() if entry.enabled]
     async with asyncio.TaskGroup() as group:
         servers = [group.create_task(_server(gateway, entry, caller)) async for entry in paced(enabled, "doctor")]

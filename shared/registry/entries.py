@@ -40,6 +40,9 @@ class Registry:
     """By id, in the source's order, disabled ones included."""
     rejected: list[Rejected] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    """Of entries that nobody can use."""
+    notices: list[str] = field(default_factory=list)
+    """Of entries that may work."""
 
 
 def value_of(document: Any, key: str) -> Any:
@@ -158,7 +161,7 @@ def _add(registry: Registry, document: Any) -> None:
     if not entry.roles:
         registry.warnings.append(f'{entry.name}: it has no roles, so nobody can use it; "*" means everyone')
     if entry.enabled and _names_old_transport(document):  # Not an error: many such servers speak both.
-        registry.warnings.append(
+        registry.notices.append(
             f"{entry.name}: it names the old HTTP+SSE transport, and the gateway speaks only Streamable HTTP; "
             'give that endpoint as Url (often /mcp in place of /sse), and change "sse" to "http"'
         )
