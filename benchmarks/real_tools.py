@@ -42,7 +42,7 @@ async def served(definitions):
 
 
 def converted(definition):
-    """Its largest growth in any format, and the formats in which it can be strict. Each must meet its provider's rules."""
+    """Its largest growth in any format, and those in which it can be strict. Each must meet its provider's rules."""
     growth, strict_in = 0, set()
     for provider in PROVIDERS:
         for strict in (False, True):

@@ -79,7 +79,7 @@ async def test_the_first_listing_is_made_in_slices_and_once(launch, entries, wat
 
 
 async def test_the_first_mcp_page_is_made_in_slices(launch, entries, watch):
-    gateway, made = await launch(*entries), watch(mcp_tools, "_definition")
+    gateway, made = await launch(*entries), watch(mcp_tools, "published")
     headers = SELLER | {"Accept": "application/json, text/event-stream"}
     await gateway.http.post("/mcp", headers=headers, json={"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
     assert made.total() == 500

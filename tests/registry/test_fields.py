@@ -131,13 +131,13 @@ def test_a_field_that_is_added_to_entries_makes_no_key_a_slip():
 )
 def test_the_old_transport_is_named_and_the_entry_still_loads(fields):
     registry = load(**fields)
-    assert "HTTP+SSE" in registry.warnings[0]
+    assert "HTTP+SSE" in registry.notices[0]
     assert list(registry.entries) == ["a"]
 
 
 @pytest.mark.parametrize("kind", ["http", "streamable-http", "assessment", 5])
 def test_another_type_is_not_warned_of(kind):
-    assert load(type=kind).warnings == []
+    assert load(type=kind).notices == []
 
 
 def test_one_string_is_one_example():
