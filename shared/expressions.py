@@ -1,0 +1,116 @@
+"""CEL, the language of an entry's rules. Its library is loaded by the first expression, and most apps have none."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+from . import jsontext
+from .text import one_line
+
+FIELDS = {"user": ("email", "roles", "region", "workspace"), "call": ("id",)}
+MAX_VALUES = 40_000
+"""In all that one expression refers to. The library copies each, in one go, before it begins."""
+
+_STRING = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1""", re.DOTALL)
+_USE = re.compile(r"(?<![\w)\]]\.)(?<!\.\?)\b(args|result|user|call)\b(?:\s*\.\??\s*(\w+)\b(?!\s*\())?")
+
+
+class RuleError(Exception):
+    """An expression has no value for this call. The message quotes none of the call's."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Program:
+    compiled: Any
+    uses: dict[str, frozenset[str] | None]
+    """The fields that it reads of each variable; None if it may read any."""
+
+
+def check(text: str, *, sees_result: bool = False, is_condition: bool = False) -> str:
+    """Raises a ValueError that says why it does not compile."""
+    program = _program(text, sees_result)
+    if is_condition and (kind := program.compiled.return_type().name()) not in ("BOOL", "DYN"):
+        raise ValueError(f"it must be true or false, and is a {kind.lower()}")
+    for variable, known in FIELDS.items():
+        is_rebound = re.search(rf"\(\s*{variable}\s*,", text)  # As in `result.users.exists(user, …)`.
+        if not is_rebound and (unknown := sorted((program.uses.get(variable) or frozenset()).difference(known))):
+            raise ValueError(f"{variable} has no {unknown[0]}: it has {', '.join(known)}")
+    return text
+
+
+async def holds(text: str, variables: Mapping[str, Any]) -> bool:
+    value = await evaluate(text, variables)
+    if not isinstance(value, bool):
+        raise RuleError("it is neither true nor false")
+    return value
+
+
+async def evaluate(text: str, variables: Mapping[str, Any]) -> Any:
+    """Its value, as JSON. Raises `RuleError`."""
+    program = _program(text, "result" in variables)
+    data = await _safe({name: _only(value, program.uses.get(name, frozenset())) for name, value in variables.items()})
+    try:
+        value = program.compiled.eval(data=data)
+    except RuntimeError:  # It has gone through 10,000 items.
+        raise RuleError("it has too many items to go through") from None
+    plain = value.plain_value()
+    if value.type().name() == "ERROR":  # The library returns an error as a text, which Python takes for true.
+        raise RuleError(_reason(plain))
+    if not isinstance(plain, bool):
+        try:
+            jsontext.dumps(plain)
+        except (TypeError, ValueError):
+            raise RuleError("its value is not JSON") from None
+    return plain
+
+
+def _only(value: Any, fields: frozenset[str] | None) -> Any:
+    return value if fields is None or not isinstance(value, dict) else {f: value[f] for f in fields if f in value}
+
+
+async def _safe(data: jsontext.Object) -> Any:
+    """The library ends a text at a NUL, so that "ok\\0, or not" would equal "ok"; and fails on half a character."""
+    text = await jsontext.adumps(data)
+    if text.count(b",") > MAX_VALUES:
+        raise RuleError(f"it refers to more than {MAX_VALUES} values")
+    if b"\\u" not in text:
+        return data
+    plain = text.replace(b"\\\\", rb"\u005c").replace(rb"\u0000", rb"\ufffd")
+    return await jsontext.aloads(jsontext.whole_characters(plain))
+
+
+def _reason(error: str) -> str:
+    """The library's own words can quote a value."""
+    if error.startswith("NOT_FOUND"):
+        return "a field that it reads is missing"
+    return "a value has the wrong type" if "overload" in error else "a value cannot be used as it asks"
+
+
+@lru_cache(maxsize=20_000)
+def _program(text: str, sees_result: bool) -> _Program:
+    try:
+        compiled = _environment(sees_result).compile(text)
+    except (RuntimeError, TypeError) as error:
+        cause = re.sub(r"^\w+: (ERROR: <input>:)?", "", str(error).partition("\n")[0])
+        raise ValueError(f"it does not compile: {one_line(cause, 200)}") from None
+    uses: dict[str, frozenset[str] | None] = {}
+    is_plain = not re.search(r"""//|`|\b[rR]["']|'''|\"\"\"""", text)  # Otherwise its strings are hard to find.
+    for variable, field in _USE.findall(_STRING.sub("''", text) if is_plain else text):
+        known = uses.get(variable, frozenset())
+        uses[variable] = known | {field} if field and known is not None and is_plain else None
+    return _Program(compiled, uses)
+
+
+@cache
+def _environment(sees_result: bool) -> Any:
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_optional, ext_strings
+
+    fields = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
+    variables = {"args": fields, "user": fields, "call": fields}
+    return cel.NewEnv(
+        variables=variables | ({"result": cel.Type.DYN} if sees_result else {}),
+        extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],
+    )
