@@ -14,8 +14,10 @@ from .calls.lanes import Lanes
 from .calls.listing import Lists
 from .calls.results import Results
 from .calls.retention import remove_expired
+from .calls.rule_reads import RuleReads
 from .calls.shares import REQUESTS, RequestLimit, Shares
 from .calls.twins import Twins
+from .calls.verifier import Verifier
 from .calls.watcher import Watcher
 from .catalog import Catalog
 from .catalog.personal import PersonalListings
@@ -67,7 +69,9 @@ class Gateway:
         executor = Executor(self.upstreams, self.keyring, contents, clock)
         self.calls = Calls(admission, executor, lanes, ledger, self._watcher, requests, self.results)
         self.lists = Lists(self.store)
-        self.runner = Runner(ledger, admission, executor)
+        self.runner = Runner(
+            ledger, admission, executor, Verifier(ledger, self.catalog, RuleReads(admission, executor, ledger))
+        )
         self.turns = Turns(self.store, ledger, self.calls, self.results)
 
     async def sweep(self, *, after_outage: bool) -> None:
@@ -77,8 +81,9 @@ class Gateway:
     async def remove_old_records(self) -> None:
         now = self.ledger.clock()
         before = now - self.settings.retention_hours * 3600
-        await remove_expired(self.store, now, before, [self.turns.documents, self.twins.documents])
-        await self._reseal()
+        doubt_before = now - self.settings.doubt_retention_days * 86400
+        await self._reseal()  # First, since it gives format 1 the label that says whether a call is in doubt.
+        await remove_expired(self.store, now, before, doubt_before, [self.turns.documents, self.twins.documents])
         await self.engine.purge(before)
 
     async def _reseal(self) -> None:

@@ -98,6 +98,7 @@ class Settings(BaseModel):
     state_dir: Path = Field(Path(".state"), alias="GATEWAY_STATE_DIR")
     secret_keys: Texts = Field((), alias="GATEWAY_SECRET_KEY", repr=False)
     retention_hours: Positive = Field(24, alias="GATEWAY_RETENTION_HOURS")
+    doubt_retention_days: Positive = Field(7, alias="GATEWAY_DOUBT_RETENTION_DAYS")
     approval_minutes: Positive = Field(60, alias="GATEWAY_APPROVAL_MINUTES")
     lease_seconds: Positive = Field(15, alias="GATEWAY_LEASE_SECONDS")
     user_calls_per_minute: int = Field(600, ge=0, alias="GATEWAY_USER_CALLS_PER_MINUTE")

@@ -7,8 +7,8 @@ var records = 'traces | where message startswith \'{"event":\' | extend record =
 var alerts = [
   {
     name: 'unknown-outcome'
-    description: 'A call that must not be repeated failed after it may have run. Someone should check what it did.'
-    query: '${records} | where record.event == "call" and record.outcome in ("outcome_unknown", "timeout") and record.effect != "read"'
+    description: 'A call other than a read may have run, and nothing has settled that. See tool-gateway calls --in-doubt.'
+    query: '${records} | where tobool(record.in_doubt)'
     operator: 'GreaterThan'
     threshold: 0
   }

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from .calls import CallError, FailureCode
+from .calls import CallError, FailureCode, Resolution, SettledBy
 from .discovery import Effect
 from .requests import Body, Query
 from .statuses import Status
@@ -110,6 +110,7 @@ class CallsQuery(Query):
     tool: str | None = None
     status: Status | None = None
     code: FailureCode | None = None
+    in_doubt: bool | None = Field(None, description="Calls other than reads that may have run, and are unresolved.")
     since: datetime | None = None
     until: datetime | None = None
     limit: int = Field(50, ge=1, le=200)
@@ -132,13 +133,23 @@ class CallSummary:
     request_id: str
     status: Status
     error: CallError | None
+    is_error: bool
+    """It completed, with a result that its tool marked as an error."""
+    in_doubt: bool
     has_late_result: bool
     decided_by: str | None
     created_at: str
     finished_at: str | None
     timeline: list[AttemptSummary]
+    settled_by: SettledBy | None = None
+    resolution: Resolution | None = None
     arguments: dict[str, Any] | None = None
     result: dict[str, Any] | None = None
+
+
+class ResolutionRequest(Body):
+    ran: bool
+    note: str = Field(max_length=1000, pattern=r"[^\s\x00]", description="How you know. The call's owner can read it.")
 
 
 class ContentQuery(Query):

@@ -27,7 +27,9 @@ type FailureCode = Literal[
     "cancelled",
     "possible_repeat",
     "input_required",
+    "not_applied",
 ]
+type SettledBy = Literal["key", "verify"]
 type Wait = Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False)]
 
 
@@ -124,6 +126,15 @@ class PendingApproval:
     expires_at: str
 
 
+@dataclass(frozen=True, slots=True)
+class Resolution:
+    ran: bool
+    by: str
+    """An admin; or `verify`, for the check of a cancelled call."""
+    note: str
+    at: str
+
+
 @dataclass(slots=True, kw_only=True)
 class Call(HasStatus):
     id: str
@@ -141,6 +152,8 @@ class Call(HasStatus):
     tool_call_id: str | None = None
     conversation: str | None = None
     text: str | None = None
+    settled_by: SettledBy | None = None
+    resolution: Resolution | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from ..api.calls import Call, CallRequest, FailureCode
 from ..api.statuses import AWAITING_APPROVAL, RUNNING
 from ..auth import Caller
 from ..catalog import Catalog, Tool
+from ..catalog.rule_faults import unfit_to_read
 from ..errors import Problem
 from ..jsontext import Object
 from ..settings import Settings
@@ -99,8 +100,13 @@ class Admission:
         tool = await self._catalog.find_again(call.caller, call.server, call.own_name)
         if tool is None:
             return Objection("not_allowed", "the tool is no longer available to this user")
-        if call.may_have_run and call.repeatable and not tool.repeatable:
-            return Objection("outcome_unknown", "it may have run already, and the tool is now known to be a write")
+        effect = tool.effect if call.effect == "read" else call.effect
+        key_place = str(tool.key) if tool.key and effect != "read" else None
+        if call.may_have_run and key_place != call.key_place:  # The server has not seen this key.
+            key_place = None
+        repeatable = call.repeatable and tool.repeatable
+        if call.may_have_run and not (repeatable or key_place) and (call.repeatable or call.key_place):
+            return Objection("outcome_unknown", "it may have run already, and by its rules now it cannot be sent again")
         if tool.approval and (call.approval is None or call.approval.approver != tool.approval):
             return Objection("not_allowed", "the tool now needs an approval that this call does not have")
         try:
@@ -108,21 +114,44 @@ class Admission:
                 return Objection("not_allowed", reason)
         except SealError as error:
             raise unsent(Cause.SEALED, str(error)) from None
-        effect = tool.effect if call.effect == "read" else call.effect
-        return Prepared(replace(call, effect=effect, repeatable=call.repeatable and tool.repeatable), tool)
+        has_verify = effect != "read" and tool.rule.verify is not None
+        return Prepared(
+            replace(call, effect=effect, repeatable=repeatable, key_place=key_place, has_verify=has_verify), tool
+        )
+
+    async def admit_read(self, call: Record, name: str, arguments: Object) -> Prepared | Objection:
+        """A read that a rule makes about `call`, with that call's user and headers. Raises a `Fault` or a `Problem`."""
+        tool = await self._catalog.find_again(call.caller, call.server, name)
+        if tool is None or unfit_to_read(tool):
+            return Objection("not_allowed", f"{name} {unfit_to_read(tool)}")
+        checked = await tool.checked(arguments, None)
+        record = self._record(call.caller, tool, secrets.token_hex(16), checked, open_headers(call, self._sealer))
+        return Prepared(replace(record, max_attempts=1), tool, inline=True)
 
     async def _prepare(
         self, caller: Caller, request: CallRequest, wait: float, call_id: str | None, origin: Origin
     ) -> Prepared:
-        now = self._ledger.clock()
-        self._rate.spend(caller.owner, now)
+        self._rate.spend(caller.owner, self._ledger.clock())
         tool = await self._catalog.find(caller, request.tool, request.server)
         arguments = await tool.checked(request.arguments or {}, origin.adapt)
         if request.headers and (reason := refused_header(tool.entry, request.headers)):
             raise Problem("invalid_request", f"headers: {reason}.")
         inline = not request.durable and self._lanes.is_inline(tool, wait)
         call_id = call_id if call_id and not inline else secrets.token_hex(16)
-        record = Record(
+        record = self._record(caller, tool, call_id, arguments, request.headers or {})
+        record.conversation, record.turn_id, record.text_chars = (
+            request.conversation,
+            origin.turn_id,
+            request.text_chars,
+        )
+        record.created_at = origin.created_at or record.created_at
+        if not inline:
+            record.fingerprint = await fingerprint(record, self._sealer)
+        return Prepared(record, tool, inline)
+
+    def _record(self, caller: Caller, tool: Tool, call_id: str, arguments: Object, headers: dict[str, str]) -> Record:
+        now = self._ledger.clock()
+        return Record(
             id=call_id,
             caller=caller,
             server=tool.entry.id,
@@ -132,16 +161,10 @@ class Admission:
             repeatable=tool.repeatable,
             max_attempts=tool.max_attempts,
             arguments=arguments,
-            headers=seal_headers(call_id, request.headers or {}, self._sealer),
-            conversation=request.conversation,
-            turn_id=origin.turn_id,
-            text_chars=request.text_chars,
-            created_at=origin.created_at or now,
+            headers=seal_headers(call_id, headers, self._sealer),
+            created_at=now,
             status=AWAITING_APPROVAL if tool.approval else RUNNING,
             approval=Approval(tool.approval, now + self._approval_seconds) if tool.approval else None,
             ready_at=now,
             due_at=now + self._ledger.lease,
         )
-        if not inline:
-            record.fingerprint = await fingerprint(record, self._sealer)
-        return Prepared(record, tool, inline)

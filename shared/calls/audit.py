@@ -1,7 +1,8 @@
 """The audit records of a call: one for each attempt, and one for its end."""
 
+from ..api.statuses import CANCELLED
 from ..telemetry import audit
-from ..upstream import Cause, Completed, Failed, Outcome
+from ..upstream import Completed, Outcome
 from . import policy
 from .record import Record
 
@@ -13,7 +14,7 @@ def audit_attempt(call: Record, outcome: Outcome, seconds: float) -> None:
     elif isinstance(policy.decide(call, outcome), policy.Wait | policy.NextRound):
         return
     else:
-        result = outcome.cause if isinstance(outcome, Failed) else Cause.INPUT_REQUIRED
+        result = policy.cause_of(outcome)
     audit("attempt", **call.facts(), attempt=call.attempt, outcome=result, duration_ms=round(seconds * 1000))
 
 
@@ -25,7 +26,15 @@ def audit_end(call: Record, *, durable: bool) -> None:
         effect=call.effect,
         outcome=outcome,
         may_have_run=call.may_have_run,
+        in_doubt=call.is_in_doubt,
         attempts=len(call.attempts),
         durable=durable,
         duration_ms=round(((call.finished_at or call.created_at) - call.created_at) * 1000),
     )
+
+
+def audit_check(call: Record) -> None:
+    """A write's check is over. If the call has ended just now, its own record says whether it is in doubt."""
+    ran = call.resolution.ran if call.resolution else call.may_have_run
+    outcome = "unknown" if call.settled_by is None else "ran" if ran else "did_not_run"
+    audit("check", **call.facts(), outcome=outcome, in_doubt=call.status == CANCELLED and call.is_in_doubt)

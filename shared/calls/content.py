@@ -83,7 +83,8 @@ def without_content(call: Record, contents: Contents) -> Record:
     progress = call.progress
     if progress and progress.message:
         progress = replace(progress, message=_open_text(progress.message, call.id, contents))
-    return replace(call, error=open_error(call.error, call.id, contents), progress=progress)
+    resolution = call.resolution and replace(call.resolution, note=_open_text(call.resolution.note, call.id, contents))
+    return replace(call, error=open_error(call.error, call.id, contents), progress=progress, resolution=resolution)
 
 
 def quotes_others(call: Record) -> bool:
@@ -136,13 +137,18 @@ def _mapped(call: Record, change: Callable[[Any], str]) -> Record:
     def optional(value: Any) -> str | None:
         return None if value is None else change(value)
 
+    def of_error(error: CallError | None) -> CallError | None:
+        return error and replace(error, message=change(error.message))
+
     return replace(
         call,
         arguments=change(call.arguments),
         result=optional(call.result),
         late_result=optional(call.late_result),
         round=call.round and replace(call.round, state=change(call.round.state)),
-        error=call.error and replace(call.error, message=change(call.error.message)),
+        error=of_error(call.error),
+        check=call.check and replace(call.check, error=of_error(call.check.error)),
+        resolution=call.resolution and replace(call.resolution, note=change(call.resolution.note)),
         progress=call.progress and replace(call.progress, message=optional(call.progress.message)),
         approval=call.approval and replace(call.approval, reason=optional(call.approval.reason)),
     )

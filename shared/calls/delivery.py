@@ -19,6 +19,8 @@ HEARTBEAT_SECONDS = 2
 ACTIVITY_TIMEOUT_SECONDS = 2000
 """An outcome is kept for a store that is down until the activity is this old. Soon after, the host would end it."""
 
+_FROM_THE_RULES = ("effect", "repeatable", "key_place", "has_verify")
+
 
 class _ClaimLost(Exception):
     """The call was cancelled, or another delivery has it. Nothing may be sent."""
@@ -78,11 +80,16 @@ class Delivery:
     async def _claim(self, checked: Record) -> None:
         def transition(call: Record) -> Record | None:
             claimed = states.claimed(call, self._send, self._ledger.clock(), self._ledger.lease)
-            return claimed and replace(claimed, effect=checked.effect, repeatable=checked.repeatable)
+            return claimed and replace(claimed, **{name: getattr(checked, name) for name in _FROM_THE_RULES})
 
-        self._stored, applied = await self._ledger.change(self._stored, transition)
-        if not applied:
-            raise _ClaimLost
+        # A claim that took long to write may have been taken for lost, and a check may soon say that nothing was sent.
+        while True:
+            asked_at = self._ledger.clock()
+            self._stored, applied = await self._ledger.change(self._stored, transition)
+            if not applied:
+                raise _ClaimLost
+            if not checked.has_verify or self._ledger.clock() - asked_at < self._ledger.lease:
+                return
 
     def _note_progress(self, progress: Progress) -> None:
         self._progress = progress

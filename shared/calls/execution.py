@@ -5,14 +5,17 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
+from uuid import UUID
 
 from opentelemetry.trace import SpanKind
 
+from .. import jsontext
 from ..api.calls import Progress
 from ..catalog import Tool
 from ..catalog.definitions import definition_fault, input_schema
 from ..fairness import FairSemaphore
 from ..jsontext import Object
+from ..schemas.hiding import declared_arguments
 from ..store import Contents, SealError
 from ..telemetry import audit
 from ..tracing import Span
@@ -142,7 +145,12 @@ class _Sending:
                 self.in_flight = True
                 # A write takes a new connection: on a kept one that had just died, its outcome would be unknown.
                 outcome = await self.connection.call_tool(
-                    session, credentials, _params(call), schema, self.lane.on_progress, fresh=not call.repeatable
+                    session,
+                    credentials,
+                    *_request(call, self.prepared.tool),
+                    schema,
+                    self.lane.on_progress,
+                    fresh=not call.repeatable,
                 )
                 self.in_flight = False
             if not isinstance(outcome, Failed) or outcome.cause in met or not policy.may_resend(call, outcome):
@@ -164,14 +172,29 @@ async def _queue(slots: FairSemaphore, owner: str, seconds: float) -> bool:
     return True
 
 
-def _params(call: Record) -> Object:
+def _request(call: Record, tool: Tool) -> tuple[Object, dict[str, str]]:
+    """Its parameters, and the headers that no other request of its session may have."""
     params: Object = {"name": call.own_name, "arguments": call.arguments}
+    headers = {}
+    if (key := tool.key) and key.argument:
+        is_uuid = tool.derived(_takes_uuid, key.argument)
+        params["arguments"] = params["arguments"] | {
+            key.argument: str(UUID(call.id, version=4)) if is_uuid else call.id
+        }
+    elif key and key.meta:
+        params["_meta"] = {key.meta: call.id}
+    elif key and key.header:
+        headers[key.header] = call.id
     if call.round:
         assert isinstance(call.round.state, dict)
         params |= call.round.state
     if call.round and call.round.declined:
         params["inputResponses"] = {question: {"action": "decline"} for question in call.round.declined}
-    return params
+    return params, headers
+
+
+def _takes_uuid(tool: Tool, name: str) -> bool:
+    return b'"format":"uuid' in jsontext.dumps(declared_arguments(tool.whole_schema).get(name))
 
 
 def _schema_in(offered: list[object], name: str) -> Object | None:

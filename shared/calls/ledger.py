@@ -13,7 +13,7 @@ from ..api.statuses import AWAITING_APPROVAL
 from ..auth import Caller
 from ..store import Contents, Documents, Store, Stored, StoreError
 from . import content, states
-from .audit import audit_end
+from .audit import audit_check, audit_end
 from .claim_watch import ClaimWatch
 from .listing import CALLS, OPEN_APPROVALS, OPEN_APPROVALS_IN_FORMAT_1, OPEN_RUNNING
 from .open_index import NotAccepted, OpenIndex, Place
@@ -135,7 +135,7 @@ class Ledger:
         def restart(call: Record) -> Record | None:
             return states.restarted(call, self.clock(), self.lease, even_if_not_due=even_if_not_due)
 
-        return (await self.change(await self.age(stored), restart))[0] if stored.value.is_open else stored
+        return (await self.change(await self.age(stored), restart))[0] if stored.value.is_pending else stored
 
     async def cancel(self, stored: Stored[Record]) -> Stored[Record]:
         return (await self.change(stored, lambda call: states.cancelled(call, self.clock())))[0]
@@ -168,10 +168,12 @@ class Ledger:
             audit_end(after, durable=True)
             for hook in self.on_end:
                 await hook(after)
+        if before.check and not after.check:
+            audit_check(after)
         self._tell(stored)
-        if after.is_running and (after.run != before.run or not before.is_running):
+        if after.needs_worker and (after.run != before.run or not before.needs_worker):
             await self._engine.start(after.id, after.run)
-        if before.is_open and after.status != before.status:
+        if before.is_pending and (not after.is_pending or (after.is_running and not before.is_running)):
             await self._index.remove(before)
 
     def _tell(self, stored: Stored[Record]) -> None:
@@ -184,6 +186,7 @@ class Ledger:
             "tool": call.tool,
             "status": call.status,
             "code": call.error.code if call.error else "none",
+            "doubt": "yes" if call.is_in_doubt else "no",
             "created": f"{call.created_at:.3f}",
         }
 
@@ -207,4 +210,4 @@ def _workspace_folder(caller: Caller) -> str:
 
 
 def _visible(call: Record) -> tuple[object, ...]:
-    return call.status, len(call.attempts), call.progress, call.late_result is None
+    return call.status, len(call.attempts), call.progress, call.late_result is None, call.resolution is None

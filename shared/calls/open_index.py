@@ -30,7 +30,7 @@ class Openable(Kind, Protocol):
     def id(self) -> str: ...
 
     @property
-    def is_open(self) -> bool: ...
+    def is_pending(self) -> bool: ...
 
     @property
     def filing(self) -> Filing: ...
@@ -62,7 +62,7 @@ class OpenIndex[T: Openable]:
 
     async def create(self, value: T) -> tuple[Stored[T], bool]:
         """This is what accepts it. Returns what is stored under its id, and whether that is `value`."""
-        await self._file(value, is_open=True)
+        await self._file(value, is_pending=True)
         try:
             stored, created = await self._documents.create(value.id, value)
         except WriteInDoubt:
@@ -70,11 +70,11 @@ class OpenIndex[T: Openable]:
             raise Problem("acceptance_unknown", detail, id=value.id) from None
         except StoreError as error:
             raise NotAccepted(error) from None
-        if not stored.value.is_open:
+        if not stored.value.is_pending:
             await self.remove(value)
         if stored.value.filing != value.filing:  # This was a resend, whose labels have replaced the first one's.
             with suppress(NotAccepted):
-                await self._file(stored.value, is_open=stored.value.is_open)
+                await self._file(stored.value, is_pending=stored.value.is_pending)
         return stored, created
 
     async def add(self, value: T) -> None:
@@ -99,11 +99,11 @@ class OpenIndex[T: Openable]:
                 continue
             with suppress(Conflict, StoreError):
                 await self._mend(item, stored)
-            if stored and stored.value.is_open:
+            if stored and stored.value.is_pending:
                 yield stored
 
-    async def _file(self, value: T, *, is_open: bool) -> None:
-        if is_open:
+    async def _file(self, value: T, *, is_pending: bool) -> None:
+        if is_pending:
             await self.add(value)
         if (filing := value.filing).conversation:
             await self._put(filing.folder(self._documents.folder) + value.id, filing.labels)
@@ -119,7 +119,7 @@ class OpenIndex[T: Openable]:
         return {"due": f"{place.due:.3f}", **value.filing.labels, **(place.more_labels or {})}
 
     async def _mend(self, item: Listed, stored: Stored[T] | None) -> None:
-        if stored and stored.value.is_open:
+        if stored and stored.value.is_pending:
             if "user" not in item.labels:
                 await self._store.put(item.key, b"", item.etag, self._labels(stored.value))
         elif stored or item.modified < self._clock() - ORPHAN_SECONDS:

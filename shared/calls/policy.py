@@ -11,6 +11,9 @@ FIRST_RETRY_SECONDS = 0.5
 MAX_RETRY_SECONDS = 30
 FIRST_ROUND_SECONDS = 0.05
 MAX_ROUND_SECONDS = 2
+EXPIRY_SECONDS = 15 * 60
+MAX_KEYED_ERRORS = 5
+"""A server that answers a keyed write with an error so often is not going to answer otherwise."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +47,7 @@ _MISCONFIGURED = frozenset(
     {Cause.BLOCKED, Cause.BAD_URL, Cause.NO_SCOPE, Cause.MISSING_VARIABLE, Cause.MISSING_USER_VARIABLE, Cause.SEALED}
 )
 _OUTAGES = NO_CONNECTION | INTERRUPTED | {Cause.CIRCUIT_OPEN, Cause.NO_TOKEN}
+_PASSING = _OUTAGES | {Cause.BUSY, Cause.RATE_LIMITED, Cause.SESSION_LOST, Cause.TIMEOUT, Cause.OUTLASTED, Cause.LOST}
 _CODES: dict[Cause, FailureCode] = {
     **dict.fromkeys(_MISCONFIGURED | NO_CONNECTION, "unreachable"),
     **dict.fromkeys((Cause.TOKEN_REJECTED, Cause.NO_TOKEN, Cause.FORBIDDEN), "upstream_unauthorized"),
@@ -61,7 +65,41 @@ def may_resend(call: Record, failed: Failed) -> bool:
     return failed.cause in RENEWABLE and failed.ran is not Ran.MAYBE and (call.repeatable or call.round is None)
 
 
+def is_passing(cause: str | None) -> bool:
+    """Whether waiting may mend it."""
+    return cause in _PASSING
+
+
+def backoff(attempt: int) -> float:
+    return min(FIRST_RETRY_SECONDS * 2.0 ** min(attempt - 1, 10), MAX_RETRY_SECONDS)
+
+
+def cause_of(outcome: Failed | NeedsInput | Deferred) -> Cause:
+    return outcome.cause if isinstance(outcome, Failed) else Cause.INPUT_REQUIRED
+
+
 def decide(call: Record, outcome: Failed | NeedsInput | Deferred) -> Step:
+    step = _without_key(call, outcome)
+    if isinstance(step, Fail) and step.error.may_have_run and call.key_place:
+        return _with_key(call, outcome, step)
+    return step
+
+
+def _with_key(call: Record, outcome: Failed | NeedsInput | Deferred, giving_up: Fail) -> Step:
+    """Its server deduplicates, so the way out of doubt is to send it again."""
+    cause = cause_of(outcome)
+    if call.resent_since and call.ready_at > call.resent_since + EXPIRY_SECONDS:
+        said = (
+            f"it was sent with its key for {EXPIRY_SECONDS // 60} minutes, and at the last: {giving_up.error.message}"
+        )
+        return Fail(CallError("outcome_unknown", said, may_have_run=True))
+    errors = sum(not is_passing(each.outcome) for each in call.attempts if each.outcome)
+    if not is_passing(cause) and errors + 1 >= MAX_KEYED_ERRORS:
+        return giving_up
+    return Retry(max(backoff(call.attempt), min(giving_up.error.retry_after or 0, EXPIRY_SECONDS)))
+
+
+def _without_key(call: Record, outcome: Failed | NeedsInput | Deferred) -> Step:
     match outcome:
         case Deferred():
             return _next_round(call, outcome, ())
@@ -79,13 +117,12 @@ def decide(call: Record, outcome: Failed | NeedsInput | Deferred) -> Step:
 
 def _next_round(call: Record, outcome: NeedsInput | Deferred, declined: tuple[str, ...]) -> NextRound:
     number = call.round.number + 1 if call.round else 1
-    backoff = min(FIRST_ROUND_SECONDS * 2 ** min(number - 1, 10), MAX_ROUND_SECONDS)
-    return NextRound(Round(number, outcome.state, declined), backoff)
+    pause = min(FIRST_ROUND_SECONDS * 2 ** min(number - 1, 10), MAX_ROUND_SECONDS)
+    return NextRound(Round(number, outcome.state, declined), pause)
 
 
 def _after_failure(call: Record, failed: Failed) -> Step:
-    cause = failed.cause
-    backoff = min(FIRST_RETRY_SECONDS * 2 ** (call.attempt - 1), MAX_RETRY_SECONDS)
+    cause, pause = failed.cause, backoff(call.attempt)
 
     def fail(code: FailureCode = _CODES.get(cause, "upstream_error")) -> Fail:  # noqa: B008
         ran = call.may_have_run or failed.ran is Ran.MAYBE
@@ -106,7 +143,7 @@ def _after_failure(call: Record, failed: Failed) -> Step:
         if cause is Cause.RATE_LIMITED and failed.retry_after is not None:
             return retry(failed.retry_after)
         if failed.ran is Ran.NOT_SENT or cause in (Cause.SESSION_LOST, Cause.RATE_LIMITED):
-            return retry(backoff)
+            return retry(pause)
         return fail()
     # TLS 1.3 refuses a client with no certificate only after the request has gone out, which cuts it.
     if cause not in (*INTERRUPTED, Cause.CLIENT_CERTIFICATE, Cause.OUTLASTED, Cause.LOST):
@@ -115,4 +152,4 @@ def _after_failure(call: Record, failed: Failed) -> Step:
         return fail("outcome_unknown")
     if cause is Cause.LOST:  # Our own crash should not be what uses up a call that was allowed a retry.
         return retry(0, spare=1 if call.attempt > 1 else 0)
-    return retry(0 if cause is Cause.OUTLASTED else max(backoff, min(failed.retry_after or 0, MAX_RETRY_SECONDS)))
+    return retry(0 if cause is Cause.OUTLASTED else max(pause, min(failed.retry_after or 0, MAX_RETRY_SECONDS)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import ClassVar, Literal
 
-from ..api.calls import Call, CallError, PendingApproval, Progress
+from ..api.calls import Call, CallError, PendingApproval, Progress, Resolution, SettledBy
 from ..api.discovery import Effect
 from ..api.statuses import AWAITING_APPROVAL, RUNNING, HasStatus, Status
 from ..auth import Caller
@@ -56,6 +56,18 @@ class Approval:
     reason: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Check:
+    """A write in doubt is being looked for, by its rule's `Verify`."""
+
+    since: float
+    error: CallError | None
+    """What put it in doubt; None if that was a cancel."""
+    looks: int = 0
+    failures: int = 0
+    """In a row, and apart from outages."""
+
+
 @dataclass(kw_only=True)
 class Record(HasStatus):
     """Never changed in place: `states` makes each new one."""
@@ -96,6 +108,12 @@ class Record(HasStatus):
     attempts: tuple[AttemptEntry, ...] = ()
     round: Round | None = None
     may_have_run: bool = False
+    key_place: str | None = None
+    """Where every send that may have run has carried the call's id as a key. Only then can it be sent again."""
+    resent_since: float | None = None
+    """When it was first to be sent again after a doubt."""
+    has_verify: bool = False
+    check: Check | None = None
     progress: Progress | None = None
     revision: int = 0
     """Counts the changes that a caller can see."""
@@ -105,6 +123,8 @@ class Record(HasStatus):
     is_error: bool = False
     error: CallError | None = None
     late_result: Content | None = None
+    settled_by: SettledBy | None = None
+    resolution: Resolution | None = None
     is_erased: bool = False
     """Its user has been erased, so it takes no content any more."""
 
@@ -112,6 +132,21 @@ class Record(HasStatus):
     def attempt(self) -> int:
         """The number of the attempt that is under way, or else of the next."""
         return len(self.attempts) + (not self.attempts or self.attempts[-1].ended_at is not None)
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it needs looking after. A cancelled call does while it is being checked."""
+        return self.is_open or self.check is not None
+
+    @property
+    def needs_worker(self) -> bool:
+        return self.is_running or self.check is not None
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Only a person can now say whether it changed anything. The list, the alert and retention all go by this."""
+        may_have_written = self.error is not None and self.error.may_have_run and self.effect != "read"
+        return may_have_written and self.check is None and self.resolution is None and self.late_result is None
 
     @property
     def filing(self) -> Filing:
@@ -146,6 +181,8 @@ class Record(HasStatus):
             approval=pending,
             late_result=_opened(self.late_result),
             conversation=self.conversation,
+            settled_by=self.settled_by,
+            resolution=self.resolution,
         )
 
 

@@ -18,14 +18,17 @@ _LAG_SECONDS = 3600
 """A turn may be written for the last time after one of its calls has ended, but not this much later."""
 
 
-async def remove_expired(store: Store, now: float, before: float, groups: Iterable[Documents[Any]]) -> None:
-    """Remove what ended before then. What is still open stays, however old it is.
+async def remove_expired(
+    store: Store, now: float, before: float, doubt_before: float, groups: Iterable[Documents[Any]]
+) -> None:
+    """Remove what ended before then. What is still open stays, and a call in doubt stays until `doubt_before`.
 
     `groups` are documents with `call_ids`, such as turns. One stays for as long as any of its calls must, and keeps
     all the others with it: a resend must not find a part missing, and run it again.
     """
 
     def is_expired(item: Listed, before: float = before) -> bool:
+        before = min(before, doubt_before) if item.labels.get("doubt") == "yes" else before
         return item.changed_at < before and (item.labels.get("status", FINAL[0]) in FINAL or item.is_cut)
 
     async def weigh(documents: Documents[Any], item: Listed) -> list[str]:

@@ -13,21 +13,23 @@ from .execution import Executor
 from .ledger import Ledger
 from .record import Record
 from .shares import ACTIVITIES, Shares
+from .verifier import Verifier
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LINE_SPACING_SECONDS = 0.25
 
 
 class Runner:
-    def __init__(self, ledger: Ledger, admission: Admission, executor: Executor) -> None:
+    def __init__(self, ledger: Ledger, admission: Admission, executor: Executor, verifier: Verifier) -> None:
         self._ledger = ledger
         self._admission = admission
         self._executor = executor
+        self._verifier = verifier
         self._activities = Shares(ACTIVITIES)
         self._line_ends_at = 0.0
 
     async def advance(self, call_id: str, run: int) -> float | None:
-        """Make a send if one is due. Returns the seconds until the next may be, or None if there is no next."""
+        """Send, or look, if that is due. Returns the seconds until the next may be, or None if there is no next."""
         being_sent = self._ledger.being_sent
         being_sent[call_id] += 1
         try:
@@ -46,12 +48,12 @@ class Runner:
         with self._activities.seat(before.caller.owner, [before.server]) as is_seated, memory.Lease():
             if is_seated and run >= before.run:
                 stored = await self._watch_claim(stored)
-            if is_seated and stored.value.is_running and not self._pause(stored.value):
-                stored = await self._send(stored)
+            if is_seated and stored.value.needs_worker and not self._pause(stored.value):
+                stored = await (self._verifier.look if stored.value.check else self._send)(stored)
             if stored.value.result is not None:
                 self._activities.note_answer(before.server)
         call = stored.value
-        if not call.is_running:
+        if not call.needs_worker:
             return None
         if call.ready_at != before.ready_at and not call.claim:
             return self._pause(call)

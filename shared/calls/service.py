@@ -1,6 +1,5 @@
 """A call from the caller's side: admitted, then run inline or accepted as durable, then waited for."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,11 +9,11 @@ from ..api.statuses import RUNNING
 from ..auth import Caller
 from ..errors import Problem
 from ..store import Stored, StoreError
-from . import states
+from . import inline, states
 from .admission import Admission, Admitted, Origin
 from .approvals import may_decide
 from .audit import audit_end
-from .execution import Executor, Lane, Prepared
+from .execution import Executor, Prepared
 from .keys import fingerprint, key_conflict
 from .lanes import Lanes
 from .ledger import Ledger
@@ -22,9 +21,6 @@ from .record import Record
 from .results import Results
 from .shares import Shares, no_room
 from .watcher import Watcher
-
-INLINE_QUEUE_SECONDS = 2
-"""How long a read waits for a saturated server before it is handed to the orchestrator."""
 
 
 class Calls:
@@ -122,31 +118,23 @@ class Calls:
         """The inline lane: the first attempt, and then a hand-over to the durable lane if that was not enough."""
         clock, lease = self._ledger.clock, self._ledger.lease
         deadline = prepared.record.created_at + wait
-        while True:
-            before = prepared.record
-            send = states.next_send(before, clock())
-            outcome = await self._executor.execute(
-                prepared, Lane(_no_claim, INLINE_QUEUE_SECONDS, None, deadline - send.started_at)
-            )
-            call = states.settled(before, send, outcome, clock(), lease) or before
-            if call is before or call.round is None or call.ready_at >= deadline:
-                break
-            await asyncio.sleep(call.ready_at - clock())
-            prepared = replace(prepared, record=call)
+        call, (before, send, outcome) = await inline.attempt(self._executor, prepared, deadline, clock, lease)
         if call.is_open:
             self._lanes.learn(call)
             try:
                 stored, _ = await self._ledger.accept(call)
                 return await self._follow(stored, deadline - clock())
-            except Problem:  # With no store there is no second attempt, so the first is the last.
-                call = states.settled(replace(before, max_attempts=1), send, outcome, clock(), lease) or before
+            except Problem as problem:  # With no store there is no second attempt, unless the record lands after all.
+                may_have_run = before.may_have_run or problem.code == "acceptance_unknown"
+                call = (
+                    states.settled(
+                        replace(before, max_attempts=1, may_have_run=may_have_run), send, outcome, clock(), lease
+                    )
+                    or before
+                )
                 if call.is_open:
                     raise
         if call.result is not None:
             self.requests.note_answer(call.server)
         audit_end(call, durable=False)
         return call.as_call(clock(), durable=False)
-
-
-async def _no_claim() -> None:
-    """Nobody else can see an inline call's record."""

@@ -6,7 +6,7 @@
                    ▼
            failed, cancelled
 
-A final state never changes; only `late_result` may be added to it.
+A final state never changes; only `late_result` and `resolution` may be added to it.
 
 While it is `running`, a call goes through **attempts**, and an attempt through **rounds**: one, unless the server asks
 to be called again. Each round is one **send**, and the record is in one of two positions:
@@ -20,6 +20,9 @@ Any number of workers may hold a copy of a ready record, since activities are de
 still ready for exactly those, and the store lets only one write through. So one worker sends, and all the others find
 that they are too late. From the claim until `settled`, the tool may have run.
 
+A write that would end in doubt goes on if its rule has a way out. With a key, it is ready for another attempt. With
+`Verify`, it has a `check`, and is never ready again: `checks.py` takes it from there.
+
 The inline lane has one worker, and a record that nobody else can see. It needs no claim before `settled`.
 """
 
@@ -29,11 +32,10 @@ from typing import NamedTuple, assert_never
 from ..api.calls import CallError, FailureCode, Progress
 from ..api.statuses import AWAITING_APPROVAL, CANCELLED, COMPLETED, FAILED, RUNNING, Status
 from ..upstream import Cause, Completed, Deferred, Failed, NeedsInput, Outcome, Ran
-from .policy import Fail, NextRound, Retry, Wait, decide
-from .record import AttemptEntry, Claim, Record
+from .policy import EXPIRY_SECONDS, Fail, NextRound, Retry, Wait, cause_of, decide
+from .record import AttemptEntry, Check, Claim, Record
 
-EXPIRY_SECONDS = 15 * 60
-
+_CHECKING = Progress(0, message="The answer was lost. Checking whether the call took effect.")
 _WORKER_LOST = Failed(Cause.LOST, "the worker that was making the call was lost", Ran.MAYBE)
 
 
@@ -83,9 +85,11 @@ def settled(call: Record, send: Send, outcome: Outcome, now: float, lease: float
     attempts = _begun(call, send.started_at) if is_current else call.attempts
     if isinstance(outcome, Completed):
         if not call.is_open:
-            return None if call.result is not None else replace(call, late_result=outcome.result)
-        attempts = _ended(attempts, now, "completed" if is_current else "superseded")
-        return _final(call, COMPLETED, now, attempts, result=outcome)
+            has_answer = call.result is not None and call.settled_by != "verify"
+            return None if has_answer else replace(call, late_result=outcome.result, check=None)
+        attempts = _closed(attempts, now, "completed" if is_current else "superseded")
+        done = ended(call, COMPLETED, now, attempts, result=outcome)
+        return replace(done, settled_by="key") if call.resent_since and call.key_place else done
     if not is_current:
         return None
     return _stepped(call, attempts, outcome, now, lease) or released(call, send)
@@ -100,7 +104,7 @@ def expired(call: Record, now: float) -> Record | None:
     """A call has waited too long, for a person or to be sent."""
     if call.status == AWAITING_APPROVAL and call.approval and now > call.approval.expires_at:
         return refused(call, "expired", "nobody approved it in time", now)
-    if call.is_running and now > call.ready_at + EXPIRY_SECONDS:
+    if call.is_running and call.check is None and now > call.ready_at + EXPIRY_SECONDS:
         return refused(call, "expired", f"it could not be sent within {EXPIRY_SECONDS // 60} minutes", now)
     return None
 
@@ -111,25 +115,23 @@ def restarted(call: Record, now: float, lease: float, *, even_if_not_due: bool =
     If a claim looks overdue, the new orchestration's activity watches it, and so finds out whether it is lost.
     """
     is_due = now >= max(call.due_at, call.claim.until if call.claim else 0)
-    if not call.is_running or not (even_if_not_due or is_due):
+    if not call.needs_worker or not (even_if_not_due or is_due):
         return None
     return replace(call, run=call.run + 1, due_at=max(now, call.ready_at) + lease)
 
 
 def postponed(call: Record, until: float, lease: float) -> Record | None:
     """Its orchestration is alive, and will try again then. It may queue for up to two thirds of a lease after that."""
-    if not call.is_running or call.claim or call.due_at > until + lease * 3 / 4:
+    if not call.needs_worker or call.claim or call.due_at > until + lease * 3 / 4:
         return None
     return replace(call, due_at=until + lease)
 
 
 def refused(call: Record, code: FailureCode, message: str, now: float) -> Record | None:
     """Fail a call between sends."""
-    if not call.is_open or call.claim:
+    if not call.is_open or call.claim or call.check:
         return None
-    return _final(
-        call, FAILED, now, _ended(call.attempts, now, code), error=CallError(code, message, call.may_have_run)
-    )
+    return _failed(call, _closed(call.attempts, now, code), CallError(code, message, call.may_have_run), now, lease=0)
 
 
 def cancelled(call: Record, now: float) -> Record | None:
@@ -137,8 +139,11 @@ def cancelled(call: Record, now: float) -> Record | None:
         return None
     ran = call.may_have_run or call.claim is not None
     message = "it was cancelled, and may have run" if ran else "it was cancelled before it ran"
-    attempts = _ended(call.attempts, now, "cancelled")
-    return _final(call, CANCELLED, now, attempts, error=CallError("cancelled", message, ran))
+    attempts = _closed(call.attempts, now, "cancelled")
+    stopped = ended(call, CANCELLED, now, attempts, error=CallError("cancelled", message, ran))
+    if call.check or not (ran and call.has_verify):
+        return replace(stopped, check=call.check)
+    return replace(stopped, check=Check(now, None), ready_at=now)
 
 
 def decided(call: Record, approved: bool, by: str, reason: str | None, now: float, lease: float) -> Record | None:
@@ -158,14 +163,14 @@ def _position(call: Record) -> tuple[int, int]:
 
 
 def _is_ready_for(call: Record, send: Send) -> bool:
-    return call.is_running and call.claim is None and _position(call) == send.position
+    return call.is_running and call.claim is None and call.check is None and _position(call) == send.position
 
 
 def _begun(call: Record, now: float) -> _Attempts:
     return call.attempts if call.attempt == len(call.attempts) else (*call.attempts, AttemptEntry(now))
 
 
-def _ended(attempts: _Attempts, now: float, outcome: str) -> _Attempts:
+def _closed(attempts: _Attempts, now: float, outcome: str) -> _Attempts:
     if not attempts or attempts[-1].ended_at is not None:
         return attempts
     return (*attempts[:-1], AttemptEntry(attempts[-1].started_at, now, str(outcome)))
@@ -175,36 +180,44 @@ def _stepped(
     call: Record, attempts: _Attempts, outcome: Failed | NeedsInput | Deferred, now: float, lease: float
 ) -> Record | None:
     """The record after the step that the policy chooses; None if that is to wait."""
-    cause = outcome.cause if isinstance(outcome, Failed) else Cause.INPUT_REQUIRED
+    cause = cause_of(outcome)
+    ran = call.may_have_run or not isinstance(outcome, Failed) or outcome.ran is Ran.MAYBE
     match step := decide(call, outcome):
         case Wait():
             return None
         case Fail():
-            return _final(call, FAILED, now, _ended(attempts, now, cause), error=step.error)
+            return _failed(call, _closed(attempts, now, cause), step.error, now, lease)
         case Retry():
-            call = replace(call, attempts=_ended(attempts, now, cause), round=None, progress=None)
+            call = replace(call, attempts=_closed(attempts, now, cause), round=None, progress=None)
+            call = replace(call, resent_since=call.resent_since or now) if ran and call.key_place else call
         case NextRound():
             call = replace(call, attempts=attempts, round=step.round)
         case _:
             assert_never(step)
-    ran = call.may_have_run or not isinstance(outcome, Failed) or outcome.ran is Ran.MAYBE
     return replace(call, claim=None, may_have_run=ran, ready_at=now + step.after, due_at=now + step.after + lease)
 
 
-def _final(
+def _failed(call: Record, attempts: _Attempts, error: CallError, now: float, lease: float) -> Record:
+    if not (error.may_have_run and call.has_verify):
+        return ended(call, FAILED, now, attempts, error=error)
+    call = replace(call, attempts=attempts, claim=None, round=None, may_have_run=True)
+    return replace(call, check=Check(now, error), progress=_CHECKING, ready_at=now, due_at=now + lease)
+
+
+def ended(
     call: Record,
     status: Status,
     now: float,
-    attempts: _Attempts,
+    attempts: _Attempts | None = None,
     *,
     result: Completed | None = None,
     error: CallError | None = None,
 ) -> Record:
     final = object.__new__(Record)  # Every inline call comes here, and `replace` takes ten times as long.
     final.__dict__ = call.__dict__.copy()
-    final.status, final.finished_at, final.attempts, final.error = status, now, attempts, error
+    final.status, final.finished_at, final.attempts, final.error = status, now, attempts or call.attempts, error
     if result:
         final.result, final.is_error = result.result, result.is_error
-    final.claim = final.round = final.progress = None
+    final.claim = final.check = final.round = final.progress = None
     final.may_have_run = error.may_have_run if error else True
     return final

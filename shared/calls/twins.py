@@ -64,7 +64,7 @@ class Twins:
             calls = listed.calls if listed else {}
             return None if call.id in calls else _listing(calls | {call.id: None})
 
-        if not call.repeatable and _is_in_doubt(call, self._ledger.clock()):
+        if not call.repeatable and _may_be_repeated(call, self._ledger.clock()):
             with suppress(StoreError):
                 await self.documents.change(await fingerprint(call, self._sealer), add, None)
 
@@ -78,7 +78,7 @@ class Twins:
         earlier = [each for each in records.values() if each and await fingerprint(each.value, self._sealer) == name]
         now = self._ledger.clock()
         joinable = [each for each in earlier if each.value.is_open or _has_just_completed(each.value, now)]
-        doubtful = [each for each in earlier if _is_in_doubt(each.value, now)]
+        doubtful = [each for each in earlier if _may_be_repeated(each.value, now)]
         if may_join and joinable:
             return joinable[-1]
         if doubtful:
@@ -114,11 +114,16 @@ def _has_just_completed(call: Record, now: float) -> bool:
     return now - call.finished_at < min(call.finished_at - call.created_at, MAX_RESULT_AGE_SECONDS)
 
 
-def _is_in_doubt(call: Record, now: float) -> bool:
+def _may_be_repeated(call: Record, now: float) -> bool:
+    """A person's resolution ends that, whichever way it went. A check's does only if it found nothing."""
+    if call.is_open:
+        return bool(call.check or call.resent_since)
+    if call.resolution and not (call.settled_by and call.resolution.ran):
+        return False
     return call.error is not None and call.error.may_have_run and now - (call.finished_at or 0) < DOUBT_SECONDS
 
 
 def _as_possible_repeat(call: Record, earlier: Record, now: float) -> Record:
-    ran = "did run" if earlier.late_result is not None else "may have run"
+    ran = "did run" if earlier.late_result is not None or earlier.resolution else "may have run"
     message = f"the same call was made {max(0, now - earlier.created_at):.0f} s ago, as {earlier.id}, and {ran}"
     return states.refused(call, "possible_repeat", message, now) or call

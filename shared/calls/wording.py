@@ -61,6 +61,10 @@ class Answer:
 
 
 async def answer_to(call: Call) -> Answer:
+    if call.error and (call.resolution or call.late_result is not None):
+        ran = call.resolution.ran if call.resolution and call.late_result is None else True
+        known = "the tool did run. Do not call it again" if ran else "the tool did not run"
+        return Answer(f"The call ended as {call.error.code}. It has since been found that {known}.", is_error=True)
     if call.error:
         return Answer(explain_failure(call.error), is_error=True)
     return Answer(explain_wait(call)) if call.result is None else await answer_to_result(call.result)

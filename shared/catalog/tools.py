@@ -11,7 +11,9 @@ from ..api.discovery import Effect
 from ..jsontext import Object
 from ..pacing import pause
 from ..registry import Entry, ToolRule
+from ..registry.rules import KeyPlace
 from ..schemas import Validator, check_bounded, size_of
+from ..schemas.hiding import declared_arguments, without_arguments
 from ..settings import Settings
 from ..upstream.protocol import mirrors_arguments
 from .definitions import INSTRUCTIONS, input_schema
@@ -53,9 +55,26 @@ class Tool:
         return True
 
     @cached_property
+    def whole_schema(self) -> Object:
+        """With the arguments that the gateway fills in."""
+        return input_schema(self.definition)
+
+    @cached_property
+    def key(self) -> KeyPlace | None:
+        """A server would ignore an argument that is not among its tool's, and a resend would then repeat the write."""
+        key = self.rule.idempotency_key
+        declared = declared_arguments(self.whole_schema) if key and key.argument else {}
+        return None if key and declared and key.argument not in declared else key
+
+    @cached_property
+    def hidden(self) -> frozenset[str]:
+        """The arguments that no caller can see or set."""
+        return frozenset([self.key.argument] if self.key and self.key.argument else ())
+
+    @cached_property
     def schema(self) -> Object:
         """Its clean form: what arguments are checked against, and what `/mcp` and the providers' forms start from."""
-        return input_schema(self.definition)
+        return without_arguments(self.whole_schema, self.hidden) if self.hidden else self.whole_schema
 
     @cached_property
     def validator(self) -> Validator:
@@ -63,7 +82,7 @@ class Tool:
 
     @cached_property
     def mirrored_schema(self) -> Object | None:
-        return self.schema if mirrors_arguments(self.schema) else None
+        return self.whole_schema if mirrors_arguments(self.whole_schema) else None
 
     @property
     def escapes_approval_by_guess(self) -> bool:
@@ -77,6 +96,8 @@ class Tool:
         """The arguments, adapted; or a `Problem`. Large ones are dealt with off the event loop."""
         if "validator" not in self.__dict__:  # A turn can be the first to use many large schemas.
             await pause("validators")
+        if self.hidden:
+            arguments = {name: value for name, value in arguments.items() if name not in self.hidden}
         validator, size = self.validator, size_of(arguments)
         if adapt:
             is_quick = size * _PYTHON_SLOWDOWN <= validator.quick_bytes
@@ -136,6 +157,7 @@ def unmatched_rules(entry: Entry, listing: Listing) -> list[str]:
 def _tool(name: str, definition: Object, entry: Entry, listing: Listing, settings: Settings) -> Tool:
     rule = rule_for(entry, definition["name"])
     effect, source = effect_of(definition, rule.effect, guess_reads=settings.guess_effects)
+    unknown_effect = "write" if rule.idempotency_key or rule.verify else settings.unknown_effect
     inherited_approval = None if effect == "read" else entry.approval
     return Tool(
         name=name,
@@ -144,7 +166,7 @@ def _tool(name: str, definition: Object, entry: Entry, listing: Listing, setting
         definition=definition,
         effect=effect,
         effect_source=source,
-        repeatable=(settings.unknown_effect if effect == "unknown" else effect) != "write",
+        repeatable=(unknown_effect if effect == "unknown" else effect) != "write",
         rule=rule,
         approval=(inherited_approval if rule.approval is None else rule.approval) or None,
         under_review=definition["name"] in listing.held,

@@ -5,6 +5,7 @@ import difflib
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import quote
 
 import typer
 
@@ -28,6 +29,12 @@ def calls(
     tool: str | None = None,
     status: str | None = None,
     code: Annotated[str | None, typer.Option(help="An error's code, such as outcome_unknown.")] = None,
+    in_doubt: Annotated[
+        bool, typer.Option("--in-doubt", help="Only writes that may have run, and are unresolved.")
+    ] = False,
+    content: Annotated[
+        bool, typer.Option("--content", help="With an ID: its arguments and result. It is audited.")
+    ] = False,
     since: Annotated[str | None, typer.Option(help=_TIME)] = None,
     until: Annotated[str | None, typer.Option(help=_TIME)] = None,
     limit: int = 50,
@@ -39,6 +46,7 @@ def calls(
         "tool": tool,
         "status": status,
         "code": code,
+        "in_doubt": in_doubt or None,
         "since": since,
         "until": until,
         "limit": limit,
@@ -46,7 +54,7 @@ def calls(
     }
     with target.client(as_admin=True) as client:
         found = (
-            client.request("GET", f"admin/calls/{call_id}")
+            client.request("GET", f"admin/calls/{call_id}", query={"content": content})
             if call_id
             else client.request("GET", "admin/calls", query=query)
         )
@@ -65,21 +73,41 @@ def calls(
         say(f"Request id: {found['request_id']}")
     if found.get("error"):
         say(f"Error: {found['error']['message']}")
+    if resolution := found.get("resolution"):
+        say(f"Resolved by {resolution['by']} at {resolution['at']}: {resolution['note']}")
+    for part in filter(found.get, ("arguments", "result")):
+        say(f"{part.title()}: {pretty(found[part])}")
     if found.get("next"):
         say(f"There are more: add --cursor {found['next']}")
 
 
 def _outcome(call: dict[str, Any]) -> str:
     if not call["error"]:
-        return str(call["status"])
-    ran = (
-        "it ran: a late result came"
-        if call["has_late_result"]
-        else "may have run"
-        if call["error"]["may_have_run"]
-        else "did not run"
-    )
+        settled = f" (settled by {call['settled_by']})" if call.get("settled_by") else ""
+        return f"{call['status']}{', with an error from the tool' if call.get('is_error') else ''}{settled}"
+    ran = "may have run" if call["error"]["may_have_run"] else "did not run"
+    if call["has_late_result"]:
+        ran = "it ran: a late result came"
+    elif resolution := call.get("resolution"):
+        ran = "resolved: it ran" if resolution["ran"] else "resolved: it did not run"
     return f"{call['error']['code']} ({ran})"
+
+
+@commands.command()
+@remote
+def resolve(
+    target: Target,
+    call_id: Annotated[str, typer.Argument(metavar="ID", help="A call that `calls --in-doubt` lists.")],
+    ran: Annotated[bool, typer.Option("--ran/--did-not-run", help="What you found in the target system.")],
+    note: Annotated[str, typer.Option(help="How you know.")],
+) -> None:
+    """Say whether a write in doubt ran. It cannot be changed afterwards."""
+    with target.client(as_admin=True) as client:
+        found = client.request("POST", f"admin/calls/{quote(call_id, safe='')}/resolution", {"ran": ran, "note": note})
+    if target.json:
+        print_json(found)
+    else:
+        say(f"Call {found['id']}: {_outcome(found)}")
 
 
 @commands.command()

@@ -46,6 +46,12 @@ def validate(file: Path, as_json: Annotated[bool, typer.Option("--json", help="P
     warnings = list(dict.fromkeys(each for found in registries for each in (*found.warnings, *found.notices)))
     warnings += ignored_fields(documents)
     servers = {entry.id: entry for registry in registries for entry in registry.entries.values()}
+    if any(entry.tools for entry in servers.values()):
+        from ..catalog.rule_faults import doubts_in_entry, faults_in_entry
+
+        entries = [entry for registry in registries for entry in registry.entries.values()]
+        errors += dict.fromkeys(f"{entry.name}: {fault}" for entry in entries for fault in faults_in_entry(entry))
+        warnings += dict.fromkeys(f"{entry.name}: {doubt}" for entry in entries for doubt in doubts_in_entry(entry))
     if as_json:
         found = [
             {"id": each.id, "roles": each.roles, "auth_enabled": each.auth_enabled, "enabled": each.enabled}

@@ -46,6 +46,14 @@ class PendingApproval:
     expires_at: str
 
 
+@dataclass(frozen=True, slots=True)
+class Resolution:
+    ran: bool
+    by: str
+    note: str
+    at: str
+
+
 @dataclass(slots=True, kw_only=True)
 class Call(HasStatus):
     id: str
@@ -64,6 +72,10 @@ class Call(HasStatus):
     conversation: str | None = None
     text: str | None = None
     """What a turn would tell the model, if the call was made with `text=True`."""
+    settled_by: str | None = None
+    """`key` or `verify`, if its outcome was in doubt for a time."""
+    resolution: Resolution | None = None
+    """What was found out after it had ended in doubt."""
 
 
 @dataclass(frozen=True, slots=True)

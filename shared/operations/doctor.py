@@ -11,6 +11,7 @@ from ..auth.entra import EntraTokens
 from ..catalog import Server, names
 from ..catalog.listing import Listing, list_server
 from ..catalog.refresh import TIMER_TIMEOUT_SECONDS, timer_timeout
+from ..catalog.rule_faults import faults_in_server, unsettled_writes
 from ..catalog.snapshot import is_shared
 from ..catalog.tools import build_server, unmatched_rules
 from ..errors import Problem
@@ -23,6 +24,7 @@ from ..upstream import Cause, Fault
 from .damage import check_documents
 
 _SET_THE_VARIABLE = "Give the variable a value, or take it out of the entry."
+_CORRECT_THE_RULE = "Correct the rule in the entry's Tools."
 _CHECK_ACCESS = "Check AuthEnabled, Scope and Headers, and that the server grants the gateway's identity a role."
 _FIXES: dict[str | None, str] = {
     Cause.MISSING_VARIABLE: _SET_THE_VARIABLE,
@@ -66,7 +68,8 @@ async def probe(gateway: Gateway, entry: Entry, caller: Caller) -> Probe:
         {"name": each.name, "effect": each.effect, "effect_source": each.effect_source}
         for each in server.tools.values()
     ]
-    return Probe(True, None, None, tools, [*_faults(server), *_guesses(server)])
+    error = "; ".join(faults_in_server(server)) or None
+    return Probe(not error, error, error and _CORRECT_THE_RULE, tools, [*_faults(server), *_advice(server)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +98,12 @@ async def _try(gateway: Gateway, entry: Entry, caller: Caller) -> Server | Failu
 def _faults(server: Server) -> list[str]:
     found = [f"the tool {each.tool} is left out: {each.reason}" for each in server.listing.omitted]
     return found + [f"the rule {rule!r} matches no tool" for rule in unmatched_rules(server.entry, server.listing)]
+
+
+def _advice(server: Server) -> list[str]:
+    writes = ", ".join(unsettled_writes(server))
+    need_a_person = f"these writes have neither IdempotencyKey nor Verify, so a lost answer needs a person: {writes}"
+    return [*_guesses(server), *([need_a_person] if writes else [])]
 
 
 def _guesses(server: Server) -> list[str]:
@@ -160,11 +169,11 @@ async def _server(gateway: Gateway, entry: Entry, caller: Caller) -> Check:
     if served and served.listing.cause == Cause.OVERSIZED and served.listing.error:
         return Check(name, False, served.listing.error, "Have it list fewer or smaller tools, or disable a server.")
     found, fix = [f"{len(server.tools)} tools"], None
-    if faults := _faults(server):
+    if faults := [*_faults(server), *faults_in_server(server)]:
         found, fix = faults, "Correct the tool on its server, or the rule in the entry's Tools."
     elif entry.pinned and (held := await _held(gateway, entry)):
         found, fix = [f"held for review: {', '.join(held)}"], "Review the changes with `tool-gateway pins`."
-    return Check(name, fix is None, "; ".join([*found, *_guesses(server)]), fix)
+    return Check(name, fix is None, "; ".join([*found, *_advice(server)]), fix)
 
 
 async def _held(gateway: Gateway, entry: Entry) -> list[str]:

@@ -1,6 +1,5 @@
 """Finding durable calls. It reads the store's labels, and only the records of the page that it returns."""
 
-import heapq
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -28,16 +27,21 @@ async def find_calls(gateway: Gateway, reader: Caller, query: CallsQuery) -> Cal
         return (
             all(value in (None, item.labels[label]) for label, value in wanted.items())
             and query.tool in (None, tool, tool.partition("__")[2])
+            and (query.in_doubt is None or _may_be_in_doubt(item, query.in_doubt))
             and since <= float(item.labels["created"]) < until
             and (query.cursor is None or position_of(item) < query.cursor)
         )
 
-    found = [position_of(item) async for item in gateway.store.scan(CALLS) if matches(item)]
-    page = heapq.nlargest(query.limit + 1, found)
-    rows = [
-        _row(gateway, each.value, reader) async for _, each in read_in_order(page[: query.limit], gateway.ledger.read)
-    ]
-    return CallPage(rows, page[-2] if len(page) > query.limit else None)
+    positions = sorted([position_of(item) async for item in gateway.store.scan(CALLS) if matches(item)], reverse=True)
+    rows: list[CallSummary] = []
+    last = None
+    async for position, stored in read_in_order(positions, gateway.ledger.read):
+        if query.in_doubt in (None, stored.value.is_in_doubt):  # Format 1 has no label for that.
+            if len(rows) == query.limit:
+                return CallPage(rows, last)
+            rows.append(_row(gateway, stored.value, reader))
+            last = position
+    return CallPage(rows, None)
 
 
 async def describe_call(gateway: Gateway, reader: Caller, call_id: str, *, with_content: bool) -> CallSummary:
@@ -66,6 +70,10 @@ def _summary(call: Record) -> CallSummary:
         request_id=call.caller.request_id,
         status=call.status,
         error=call.error,
+        is_error=call.is_error or (isinstance(call.result, dict) and bool(call.result.get("isError"))),
+        in_doubt=call.is_in_doubt,
+        settled_by=call.settled_by,
+        resolution=call.resolution,
         has_late_result=call.late_result is not None,
         decided_by=call.approval.decided_by if call.approval else None,
         created_at=timestamp(call.created_at),
@@ -77,6 +85,12 @@ def _summary(call: Record) -> CallSummary:
             for each in call.attempts
         ],
     )
+
+
+def _may_be_in_doubt(item: Listed, wanted: bool) -> bool:
+    if "doubt" in item.labels:
+        return (item.labels["doubt"] == "yes") == wanted
+    return not wanted or item.labels["code"] != "none"
 
 
 def _seconds(moment: datetime | None, default: float) -> float:

@@ -12,8 +12,9 @@ from ..api.limits import MAX_SERVERS
 from ..errors import explain
 from ..settings import lower
 from ..text import one_line
-from .entry import Entry, LowerSet, as_flag, slug
+from .entry import Entry, slug
 from .environments import applies_to, named_in
+from .fields import LowerSet, as_flag
 from .file import REPEATED_KEY
 from .placeholders import refuse_placeholders
 from .slips import fold, hint_for, slip_for

@@ -3,36 +3,27 @@
 import re
 import unicodedata
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
-    TypeAdapter,
-    ValidationError,
     field_validator,
     model_validator,
 )
 from yarl import URL
 
 from .. import jsontext
-from ..api.discovery import Effect
-from ..auth.caller import role_set
-from ..settings import MAX_ATTEMPTS, MAX_TIMEOUT_SECONDS, Texts, lower, split
+from ..settings import MAX_ATTEMPTS, Texts
 from ..text import is_one_line
 from .environments import applies_to
+from .fields import Approver, Count, Fields, Flag, LowerSet, Seconds, as_flag
 from .headers import PLACEHOLDER, header_fault, variables_in
 from .placeholders import refuse_placeholders
-from .slips import fold, slip_for
+from .rules import ToolRule
+from .slips import fold
 from .versions import McpVersion
 
 RESERVED_PREFIX = "gateway"
-MAX_DESCRIPTION_LENGTH = 10_000
-MAX_EXAMPLES = 200
-MAX_EXAMPLE_LENGTH = 2000
 
 _CHECKED_FOR_SLIPS = (
     *("Name", "Url", "roles", "AuthEnabled", "Scope", "Enabled", "Environment", "Workspaces", "Headers"),
@@ -42,86 +33,13 @@ _CHECKED_FOR_SLIPS = (
 """Never add to these: a stored entry that has a foreign key like the new name would stop loading."""
 
 
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("it must be a number")
-    return value
-
-
-def _texts(value: Any) -> Any:
-    """One text is one item, whatever commas it has."""
-    items = [value] if isinstance(value, str) else value
-    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
-        raise ValueError("it must be a text, or a list of texts")
-    return [item for item in items if item.strip()]
-
-
-type LowerSet = Annotated[frozenset[str], BeforeValidator(split), AfterValidator(role_set)]
-type Flag = Annotated[bool, BeforeValidator(lower)]
-type Seconds = Annotated[float, Field(gt=0, le=MAX_TIMEOUT_SECONDS), BeforeValidator(_not_a_flag)]
-type Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
-type Approver = Annotated[str, Field(pattern=r"^[^,;*]*$"), BeforeValidator(lower)]
-type Example = Annotated[str, Field(max_length=MAX_EXAMPLE_LENGTH)]
-type Examples = Annotated[tuple[Example, ...], Field(max_length=MAX_EXAMPLES), BeforeValidator(_texts)]
-
-_FLAG: TypeAdapter[bool] = TypeAdapter(Flag)
-
-
-def as_flag(value: Any) -> bool | None:
-    """None if it is no flag."""
-    try:
-        return _FLAG.validate_python(value)
-    except ValidationError:
-        return None
-
-
 def slug(name: str) -> str:
     """`Win/Loss Prediction` is `win_loss_prediction`."""
     plain = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
     return "_".join(re.findall("[a-z0-9]+", plain.lower())) or f"server_{jsontext.digest(name)[:8]}"
 
 
-class _Fields(BaseModel):
-    """Keys in any case. An unknown key is ignored, unless it looks like a slip for one that is missing."""
-
-    model_config = ConfigDict(frozen=True, str_strip_whitespace=True, hide_input_in_errors=True, allow_inf_nan=False)
-
-    @classmethod
-    def spellings(cls) -> dict[str, str]:
-        return {fold(field.alias): field.alias for field in cls.model_fields.values() if field.alias}
-
-    @classmethod
-    def _checked_for_slips(cls, fields: dict[str, Any]) -> list[str]:
-        return list(cls.spellings().values())
-
-    @model_validator(mode="before")
-    @classmethod
-    def _respell(cls, fields: Any) -> Any:
-        if not isinstance(fields, dict):
-            raise ValueError("it must be an object")
-        known, given = cls.spellings(), [fold(key) for key in fields]
-        missing = [name for name in cls._checked_for_slips(fields) if fold(name) not in given]
-        for key, folded in zip(fields, given, strict=True):
-            if folded in known and given.count(folded) > 1:
-                raise ValueError(f"{known[folded]} is given twice")
-            if folded not in known and (meant := slip_for(key, missing)):
-                raise ValueError(f"unknown key {key!r}: did you mean {meant!r}?")
-        return {known.get(fold(key), key): value for key, value in fields.items() if value is not None}
-
-
-class ToolRule(_Fields):
-    model_config = ConfigDict(extra="forbid")
-
-    effect: Annotated[Effect | None, BeforeValidator(lower)] = Field(None, alias="Effect")
-    roles: LowerSet | None = Field(None, alias="roles")
-    approval: Approver | None = Field(None, alias="Approval")
-    enabled: Flag | None = Field(None, alias="Enabled")
-    timeout_seconds: Seconds | None = Field(None, alias="TimeoutSeconds")
-    description: str | None = Field(None, alias="Description", max_length=MAX_DESCRIPTION_LENGTH)
-    examples: Examples | None = Field(None, alias="Examples")
-
-
-class Entry(_Fields):
+class Entry(Fields):
     name: str = Field(alias="Name", min_length=1, max_length=100)
     url: str = Field(alias="Url", max_length=2000, repr=False)
     roles: LowerSet = Field(frozenset(), alias="roles")

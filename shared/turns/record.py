@@ -49,7 +49,7 @@ class TurnRecord:
         return Filing(self.owner, self.conversation, self.created_at or self.due_at, self.id)
 
     @property
-    def is_open(self) -> bool:
+    def is_pending(self) -> bool:
         """Whether the turn itself needs looking after."""
         return any(slot.pending for slot in self.slots)
 
@@ -59,7 +59,7 @@ class TurnRecord:
 
 
 def labels_of(turn: TurnRecord, contents: Contents) -> dict[str, str]:
-    labels = contents.labels(turn.owner) | {"status": RUNNING if turn.is_open else COMPLETED}
+    labels = contents.labels(turn.owner) | {"status": RUNNING if turn.is_pending else COMPLETED}
     return labels | {"created": f"{turn.created_at:.3f}"} if turn.created_at else labels
 
 

@@ -162,7 +162,7 @@ class Turns:
         return await self._index.create(turn)
 
     async def _follow(self, caller: Caller, turn: TurnRecord, seconds: float, until: Callable[[Turn], bool]) -> Turn:
-        seconds = min(seconds, _PENDING_WAIT_SECONDS) if turn.is_open else seconds
+        seconds = min(seconds, _PENDING_WAIT_SECONDS) if turn.is_pending else seconds
         watched = await self.records(turn)
         records = await self._calls.wait(caller.owner, watched, seconds, lambda seen: until(standing(turn, seen)))
         return await self.show(turn, records, caller)
@@ -198,18 +198,18 @@ class Turns:
         """Save our slots, except those that another request has saved first. Any still pending is overdue at once."""
 
         def merge(latest: TurnRecord | None) -> TurnRecord | None:
-            if latest is None or not latest.is_open:
+            if latest is None or not latest.is_pending:
                 return None
             pairs = zip(latest.slots, kept.slots, strict=True)
             return replace(latest, slots=tuple(mine if theirs.pending else theirs for theirs, mine in pairs), due_at=0)
 
-        if not stored.value.is_open:
+        if not stored.value.is_pending:
             return stored.value
         with suppress(StoreError):
             kept = await stowed(ours, self._ledger.contents)
             latest, changed = await self.documents.change(ours.id, merge, stored)
             ours = latest.value if latest else ours
-            if changed and not ours.is_open:
+            if changed and not ours.is_pending:
                 await self._index.remove(ours)
             for slot in kept.slots if ours.is_erased else ():  # Its user was erased while its reads were running.
                 await self._ledger.contents.discard(slot.result, slot.call_id)

@@ -51,6 +51,7 @@ class Connection:
         session: Session,
         credentials: Credentials,
         params: Object,
+        headers: dict[str, str],
         mirrored_schema: Object | None,
         on_progress: Callable[[Progress], None] | None,
         *,
@@ -60,8 +61,8 @@ class Connection:
         exchange = Exchange(self._transport, session, credentials, on_progress)
         session.in_use += 1
         try:
-            routing = protocol.routing_headers(params, mirrored_schema) if session.is_modern else None
-            return await exchange.request("tools/call", params, answers.outcome_of, routing, fresh=fresh)
+            routing = protocol.routing_headers(params, mirrored_schema) if session.is_modern else {}
+            return await exchange.request("tools/call", params, answers.outcome_of, routing | headers, fresh=fresh)
         except Fault as fault:
             return await self._diagnosed(fault.failed, session, credentials)
         finally:

@@ -69,7 +69,7 @@ class Exchange:
         method: str,
         params: Object,
         read: Callable[[Object], T],
-        routing: Mapping[str, str] | None = None,
+        own_headers: Mapping[str, str] | None = None,
         *,
         fresh: bool = False,
     ) -> T:
@@ -79,12 +79,14 @@ class Exchange:
         """
         self._method = method
         headers = await self._headers()
-        meta: Object = {"progressToken": self._id} if self._on_progress else {}
+        if own_headers:  # In place of any of the same name, in whatever case.
+            taken = set(map(str.lower, own_headers))
+            headers = {name: value for name, value in headers.items() if name.lower() not in taken} | dict(own_headers)
+        meta: Object = params.get("_meta", {}) | ({"progressToken": self._id} if self._on_progress else {})
         if "traceparent" in headers:  # Where MCP's own conventions look for it.
             meta["traceparent"] = headers["traceparent"]
         if self._session.is_modern:
             headers["Mcp-Method"] = method
-            headers |= routing or {}
             meta |= protocol.MODERN_META
         message = {
             "jsonrpc": "2.0",

@@ -8,6 +8,7 @@ import asyncio
 import contextvars
 import itertools
 import json
+import math
 from collections import Counter, deque
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -36,8 +37,17 @@ SETTINGS = load_settings(
         "MCP_MAX_ATTEMPTS": "3",
     }
 )
-ENTRY = Entry(Name="S", Url="http://127.0.0.1/mcp", roles="*", Tools={"create_held": {"Approval": "user"}})
-NAMES = ["create", "create_held", "get"]
+AFTER_SECONDS = 60
+LAG_SECONDS = 30
+VERIFY = {"Tool": "get", "Arguments": {"of": "call.id"}, "Found": "result.found", "AfterSeconds": AFTER_SECONDS}
+RULES = {
+    "create_held": {"Approval": "user"},
+    "create_keyed": {"IdempotencyKey": {"Argument": "key"}},
+    "create_checked": {"Verify": VERIFY},
+    "create_both": {"IdempotencyKey": {"Argument": "key"}, "Verify": VERIFY},
+}
+ENTRY = Entry(Name="S", Url="http://127.0.0.1/mcp", roles="*", Tools=RULES)
+NAMES = ["create", "get", *RULES]
 TOOLS = build_server(
     ENTRY, Listing([tool(name) for name in NAMES]), {("s", name): name for name in NAMES}, SETTINGS, None
 ).tools
@@ -47,6 +57,7 @@ REFUSALS = ["401", "429", "a plain 400", "the session is lost"]
 """The server does not run the tool, and its answer proves that."""
 ERRORS = [(status, code) for status in (200, 400, 404, 422, 500) for code in (-32000, -32021, -32601, -32602, -32603)]
 NOT_PROOF = [*ERRORS, "408", "a cut", "a cut 400", "-32020 on a stream", "a question", "only its state"]
+NOT_PROOF += ["a cut, and it arrives late", "a cut, and reads lag", "a cut before it arrives"]
 """The server runs the tool, and then answers so. The errors bear the request's id, and speak of a session."""
 
 _actor = contextvars.ContextVar("actor")
@@ -233,6 +244,11 @@ class Server:
         """What it does with each coming `tools/call`; after those, it runs the tool and answers."""
         self.runs = Counter()
         """By call and by round. An inline read has no call yet."""
+        self.effects = Counter()
+        """By call. A key that it has seen before has none."""
+        self.too_late = set()
+        """The calls whose effect could be read only after `AfterSeconds`, which no check can allow for."""
+        self._visible_at = {}
         self._world, self._sessions, self._ids = world, set(), itertools.count()
 
     def ran(self, call_id):
@@ -246,6 +262,7 @@ class Server:
             self._sessions.add(session := str(next(self._ids)))
             return Response(200, message, {"result": {"protocolVersion": "2025-11-25"}}, {"Mcp-Session-Id": session})
         if message["method"] == "tools/call":
+            sent_at = self._world.loop.now
             await self._world.fate()  # The worker may stall for any time between its claim and the wire.
             answer = self.script.popleft() if self.script else "a result"
             if answer == "the session is lost":
@@ -256,27 +273,44 @@ class Server:
             return Response(200 if "id" in message else 202, message, {"result": {}})
         if answer in REFUSALS:
             return Response(int(answer[-3:]), {}, {})
-        self._run(message["params"])
+        if answer == "a cut before it arrives":
+            raise in_doubt(Cause.CUT, "")
+        arguments, now = message["params"]["arguments"], self._world.loop.now
+        found = self._visible_at.get(arguments.get("of"), math.inf) <= now
+        if "of" not in arguments:
+            self._run(message["params"], sent_at, now + LAG_SECONDS * ("late" in answer or "lag" in answer))
         await self._world.fate()
-        return self._answer(answer, message)
+        return self._answer(answer, message, {"found": found})
 
-    def _run(self, params):
+    def forget(self, call_id):
+        for run in [run for run in self.runs if run[0] == call_id]:
+            del self.runs[run]
+        self.effects.pop(call_id, None)
+        self._visible_at.pop(call_id, None)
+
+    def _run(self, params, sent_at, visible_at):
+        """A request that arrives late and a read that lags look the same from outside: the effect shows later."""
         call_id = _actor.get().call_id
         self.runs[call_id, params.get("requestState")] += 1
+        if "requestState" not in params and not (self.effects[call_id] and params["arguments"].get("key") == call_id):
+            self.effects[call_id] += 1
+            self._visible_at[call_id] = visible_at
+            if visible_at > sent_at + AFTER_SECONDS - SETTINGS.lease_seconds:
+                self.too_late.add(call_id)
         approval = self._world.documents("calls/").get(call_id, {}).get("approval", {})
         if params["name"] == "create_held" and approval.get("decision") != "approved":
             self._world.violations.append("a call ran unapproved")
         if params["name"] != "get" and (call_id is None or "inputResponses" in params):
             self._world.violations.append("a write ran inline, or with an answer that no person gave")
 
-    def _answer(self, answer, message):
+    def _answer(self, answer, message, data):
         another_round = {"resultType": "input_required", "requestState": str(next(self._ids))}
         match answer:
             case (status, code):
                 return Response(status, message, {"error": {"code": code, "message": "Saved; no session invite went"}})
             case "408":
                 return Response(408, {}, {})
-            case "a cut":
+            case "a cut" | "a cut, and it arrives late" | "a cut, and reads lag":
                 raise in_doubt(Cause.CUT, "")
             case "a cut 400":
                 return Response(400, message, {"error": {"code": -32603}}, frame=lambda text: text[:-5])
@@ -288,7 +322,7 @@ class Server:
                 return Response(200, message, {"result": another_round | asked})
             case "only its state":
                 return Response(200, message, {"result": another_round})
-        return Response(200, message, {"result": {"content": []}})
+        return Response(200, message, {"result": {"content": [], "structuredContent": data}})
 
 
 class Response:

@@ -59,6 +59,7 @@ class Guarantees(RuleBasedStateMachine):
         """Every request is for the same calls: the first tool's; in a turn, each tool's, and the first twice."""
         caller = Caller(email=OWNER.email, request_id=str(len(self.requests)))
         in_doubt = [each for each in self.records.values() if each.get("error", {}).get("may_have_run")]
+        in_doubt = [each for each in in_doubt if not each.get("has_verify")]  # A check may clear it meanwhile.
         sent = self.requests[caller.request_id] = Sent(edge, in_doubt)
         written = [
             {"id": f"c{n}", "function": {"name": name, "arguments": json.dumps({"n": n})}}
@@ -177,37 +178,43 @@ class Guarantees(RuleBasedStateMachine):
         if any(self.records[each].get("finished_at", expiry) >= expiry for each in ids if each in self.records):
             self.world.violations.append(f"{key} was removed too soon")
         if folder == "calls":
-            if any(
-                slot["call_id"] == name for turn in self.world.documents("turns/").values() for slot in turn["slots"]
-            ):
+            ended_at = value.get("finished_at", 0)  # A turn that is made after it has expired may just miss it.
+            turns = [
+                t for t in self.world.documents("turns/").values() if t["created_at"] < ended_at + RETENTION_SECONDS
+            ]
+            if any(slot["call_id"] == name for turn in turns for slot in turn["slots"]):
                 self.world.violations.append("a call was removed before its turn")
             self.told[:] = [call for call in self.told if call.id != name]
-            for run in [run for run in self.world.server.runs if run[0] == name]:
-                del self.world.server.runs[run]
+            self.world.server.forget(name)
 
     @invariant()
     def no_write_runs_twice_and_none_that_ran_is_said_not_to_have(self):
         server, records = self.world.server, self.records
         assert self.world.violations == []
         for (call_id, _), count in server.runs.items():
-            assert count == 1 or call_id is None or records[call_id]["effect"] == "read"
+            assert count == 1 or call_id is None or records[call_id]["tool"] in ("get", "create_keyed", "create_both")
         for call_id, record in records.items():
-            assert not server.ran(call_id) or record.get("error", {}).get("may_have_run", True)
+            assert server.effects[call_id] <= 1 or record["effect"] == "read"
+            is_excused = record.get("settled_by") == "verify" and call_id in server.too_late
+            assert not server.ran(call_id) or record.get("error", {}).get("may_have_run", True) or is_excused
+            assert "resolution" not in record or record["resolution"]["ran"] == server.ran(call_id) or is_excused
             assert server.ran(call_id) or "result" not in record or record["effect"] == "read"
             assert not self.requests[record["caller"]["request_id"]].was_refused
         for call in self.told:
-            assert not (call.error and not call.error.may_have_run and server.ran(call.id))
+            assert not (call.error and not call.error.may_have_run and server.ran(call.id)) or (
+                call.settled_by == "verify" and call.id in server.too_late
+            )
 
     def teardown(self):
         """With the faults over, the sweep and the orchestrator alone must bring every accepted call to its end."""
         world = self.world
         try:
-            for _ in range(12):
+            for _ in range(25):
                 if world.blocked() or world.delayed or any(key.startswith("open/") for key in world.items):
                     self.run_without_faults(16)
             assert all(record["status"] != "running" for record in self.records.values())
             self.run_without_faults(10_000)
-            assert all("finished_at" in record for record in self.records.values())
+            assert all("finished_at" in record and "check" not in record for record in self.records.values())
             assert {call.id for call in self.told if call.durable} <= self.records.keys()
             self.no_write_runs_twice_and_none_that_ran_is_said_not_to_have()
             for actor in world.actors:
@@ -216,7 +223,7 @@ class Guarantees(RuleBasedStateMachine):
             world.end()
 
 
-TestGuarantees = Guarantees.TestCase
+TestGuarantees = pytest.mark.timeout(500)(Guarantees.TestCase)
 TestGuarantees.settings = settings(
     max_examples=600,
     stateful_step_count=20,
@@ -241,4 +248,22 @@ def test_every_answer_with_a_second_delivery_stalled_at_each_step_and_a_resend(a
         machine.run_without_faults(1)
         machine.send(edge, 0, smooth)
         machine.teardown()
-        assert machine.world.server.runs or answer == "a plain 400"
+        assert machine.world.server.runs or answer in ("a plain 400", "a cut before it arrives")
+
+
+@pytest.mark.parametrize("answer", NOT_PROOF, ids=str)
+@pytest.mark.parametrize("name", ["create_keyed", "create_checked"])
+@pytest.mark.parametrize("crash_after", [None, 4, 5])
+def test_with_a_key_or_a_check_every_doubt_ends_in_the_truth(name, answer, crash_after):
+    machine = Guarantees()
+    machine.first_request([name], [answer], "rest", ["ok"] * 30)
+    if crash_after:
+        machine.drive(worker := machine.world.deliver(machine.world.jobs[0]), ["ok"] * crash_after)
+        worker.is_dead = True
+    for _ in range(40):
+        machine.run_without_faults(4)
+    ((call_id, record),) = machine.records.items()
+    expected = ("completed", None) if machine.world.server.effects[call_id] else ("failed", "not_applied")
+    assert (record["status"], record.get("error", {}).get("code")) == expected
+    assert name == "create_checked" or record["status"] == "completed"
+    machine.teardown()

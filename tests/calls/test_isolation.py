@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from shared.calls import service
+from shared.calls import inline
 from shared.upstream import breaker
 
 from ..support import scripted as do
@@ -59,7 +59,7 @@ async def test_tool_errors_and_bad_credentials_never_open_it(launch, server, ans
 async def test_a_saturated_server_holds_up_only_its_own_calls_and_they_spend_no_attempt(
     launch, server, scripted, monkeypatch
 ):
-    monkeypatch.setattr(service, "INLINE_QUEUE_SECONDS", 0.05)
+    monkeypatch.setattr(inline, "QUEUE_SECONDS", 0.05)
     gateway, gate = (
         await launch(server.entry(MaxConcurrency=2), (await scripted(name="Other")).entry()),
         asyncio.Event(),

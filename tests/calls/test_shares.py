@@ -6,7 +6,7 @@ from collections import Counter
 import aiohttp
 import pytest
 
-from shared.calls import runner, service, shares
+from shared.calls import inline, runner, shares
 from shared.client import AsyncClient
 
 from ..support import scripted as do
@@ -48,7 +48,7 @@ async def both_work(gateway):
 async def test_reads_on_a_hung_server_take_half_of_the_requests_and_the_rest_get_429(
     launch, scripted, server, flood, monkeypatch
 ):
-    monkeypatch.setattr(service, "INLINE_QUEUE_SECONDS", 100)
+    monkeypatch.setattr(inline, "QUEUE_SECONDS", 100)
     gateway = await launch(server.entry(), (await scripted(name="Healthy")).entry())
     server.on["tools/call"] = do.hang
     users = [user(f"user{n}@example.com") for n in range(FLOOD)]

@@ -15,11 +15,13 @@ from ...api.admin import (
     Explanation,
     HeldTools,
     Probe,
+    ResolutionRequest,
 )
 from ...errors import Problem
 from ...operations.erasure import erase_user
 from ...operations.explain import explain
 from ...operations.finder import describe_call, find_calls
+from ...operations.resolution import resolve_call
 from ...telemetry import audit
 from ...text import is_one_line
 from ..http import Reply, Request, route
@@ -59,6 +61,13 @@ async def list_calls(request: Request, query: CallsQuery) -> CallPage:
 async def get_call_timeline(request: Request, query: ContentQuery) -> CallSummary:
     """Who made a durable call, and what became of each attempt."""
     return await describe_call(request.gateway, request.caller, request.param("id"), with_content=query.content)
+
+
+@route("POST", "api/v1/admin/calls/{id}/resolution", {200: CallSummary}, access="admin")
+async def resolve_doubt(request: Request, body: ResolutionRequest) -> CallSummary:
+    """Say whether a call in doubt ran. It takes the call off the list, and lets the model make it again."""
+    await resolve_call(request.gateway, request.caller, request.param("id"), body)
+    return await describe_call(request.gateway, request.caller, request.param("id"), with_content=False)
 
 
 @route("DELETE", "api/v1/admin/users/{email}", {200: Erasure}, access="admin")

@@ -23,12 +23,26 @@ _SERVERS = (
     ("O365", "o365", "*"),
     ("Win/Loss Prediction", "winloss", "Admin,Sales,Manager"),
 )
+_RULES = {
+    "sfdc": {
+        "create_task": {
+            "Verify": {
+                "Tool": "list_tasks",
+                "Arguments": {"account": "args.account"},
+                "Found": "result.tasks.exists(t, t.subject == args.subject)",
+                "AfterSeconds": 5,
+            }
+        },
+        "send_quote": {"IdempotencyKey": {"Argument": "request_id"}},
+    }
+}
 
 
 def entries(url: str = URL) -> list[dict[str, object]]:
     """The same as a checkout's mcpservers.json, for an installed gateway that has none."""
     return [
         {"Name": name, "Url": f"{url}/{path}/mcp", "roles": roles, "AuthEnabled": False}
+        | ({"Tools": _RULES[path]} if path in _RULES else {})
         for name, path, roles in _SERVERS
     ]
 

@@ -1,17 +1,20 @@
-"""Accounts, opportunities and the pipeline, with one write."""
+"""Accounts, opportunities and the pipeline, with a write that can be checked and one that takes a key."""
 
 from dataclasses import asdict
 from typing import Any
 
+from mcp import MCPError
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp_types import ToolAnnotations
+from mcp_types import INTERNAL_ERROR, ToolAnnotations
 
 from .sample import ACCOUNTS, NOTICE, OPPORTUNITIES, Account, user_of
 
 server = MCPServer("SFDC", log_level="WARNING")
 _READ = ToolAnnotations(read_only_hint=True)
+_WRITE = ToolAnnotations(read_only_hint=False, idempotent_hint=False, destructive_hint=False)
 _tasks: list[dict[str, str]] = []
+_quotes: dict[tuple[str, str], dict[str, Any]] = {}
 
 
 @server.tool(annotations=_READ)
@@ -21,7 +24,7 @@ def get_account_details(name: str, context: Context) -> dict[str, Any]:
     return {
         **asdict(account),
         "open_amount": sum(each.amount for each in OPPORTUNITIES if each.account == account.name),
-        "tasks": [task for task in _tasks if (task["account"], task["owner"]) == (account.name, user_of(context))],
+        "tasks": _tasks_on(account, context),
         "notice": NOTICE,
     }
 
@@ -44,9 +47,15 @@ def get_pipeline(context: Context) -> dict[str, Any]:
     return {"owner": user_of(context), "by_stage": stages, "total": sum(stages.values()), "notice": NOTICE}
 
 
-@server.tool(annotations=ToolAnnotations(read_only_hint=False, idempotent_hint=False, destructive_hint=False))
-async def create_task(account: str, subject: str, context: Context) -> dict[str, Any]:
-    """Add a follow-up task for the user on an account."""
+@server.tool(annotations=_READ)
+def list_tasks(account: str, context: Context) -> dict[str, Any]:
+    """The user's tasks on an account."""
+    return {"tasks": _tasks_on(_account(account), context), "notice": NOTICE}
+
+
+@server.tool(annotations=_WRITE)
+async def create_task(account: str, subject: str, context: Context, lose_answer: bool = False) -> dict[str, Any]:
+    """Add a follow-up task for the user on an account. `lose_answer` is for trying the gateway."""
     task = {
         "id": f"TASK-{len(_tasks) + 1}",
         "account": _account(account).name,
@@ -54,7 +63,29 @@ async def create_task(account: str, subject: str, context: Context) -> dict[str,
         "owner": user_of(context),
     }
     _tasks.append(task)
+    _fail_if(lose_answer)
     return {**task, "notice": NOTICE}
+
+
+@server.tool(annotations=_WRITE)
+async def send_quote(
+    account: str, amount: int, request_id: str, context: Context, lose_answer: bool = False
+) -> dict[str, Any]:
+    """Send a quote to an account. `lose_answer` is for trying the gateway."""
+    key = (user_of(context), request_id)
+    if key not in _quotes:
+        _quotes[key] = {"id": f"QUOTE-{len(_quotes) + 1}", "account": _account(account).name, "amount": amount}
+        _fail_if(lose_answer)
+    return {**_quotes[key], "notice": NOTICE}
+
+
+def _fail_if(asked: bool) -> None:
+    if asked:
+        raise MCPError(INTERNAL_ERROR, "Something went wrong.")
+
+
+def _tasks_on(account: Account, context: Context) -> list[dict[str, str]]:
+    return [task for task in _tasks if (task["account"], task["owner"]) == (account.name, user_of(context))]
 
 
 def _account(name: str) -> Account:

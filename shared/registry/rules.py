@@ -1,0 +1,96 @@
+"""A rule for some of a server's tools. docs/registry.md describes each field."""
+
+import re
+from functools import partial
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
+
+from .. import expressions
+from ..api.discovery import Effect
+from ..settings import lower
+from .fields import Approver, Fields, Flag, LowerSet, Seconds, not_a_flag
+from .headers import header_fault
+
+MAX_DESCRIPTION_LENGTH = 10_000
+MAX_EXAMPLES = 200
+MAX_EXAMPLE_LENGTH = 2000
+
+_GATEWAYS_META = re.compile(r"progressToken|traceparent|io\.modelcontextprotocol/.*")
+
+
+def _texts(value: Any) -> Any:
+    """One text is one item, whatever commas it has."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        raise ValueError("it must be a text, or a list of texts")
+    return [item for item in items if item.strip()]
+
+
+type Example = Annotated[str, Field(max_length=MAX_EXAMPLE_LENGTH)]
+type Examples = Annotated[tuple[Example, ...], Field(max_length=MAX_EXAMPLES), BeforeValidator(_texts)]
+type Name = Annotated[str, Field(min_length=1, max_length=256)]
+type Source = Annotated[str, Field(min_length=1, max_length=4000)]
+type Expression = Annotated[Source, AfterValidator(lambda text: expressions.check(text))]
+type AboutResult = Annotated[Source, AfterValidator(partial(expressions.check, sees_result=True, is_condition=True))]
+
+
+class _Strict(Fields):
+    """An unknown key is an error. So a release that lacks a restriction refuses the entry, and cannot drop it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class KeyPlace(_Strict):
+    """Where a server takes the key by which it deduplicates."""
+
+    argument: Name | None = Field(None, alias="Argument")
+    header: Name | None = Field(None, alias="Header")
+    meta: Name | None = Field(None, alias="Meta")
+
+    def __str__(self) -> str:
+        return next(f"{kind} {name}" for kind, name in self if name)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(bool(name) for _, name in self) != 1:
+            raise ValueError("it must name one Argument, Header or Meta key")
+        if self.header and (fault := header_fault(self.header, "", from_call=True)):
+            raise ValueError(fault)
+        if self.meta and _GATEWAYS_META.fullmatch(self.meta):
+            raise ValueError(f"{self.meta} is a key of the protocol's own")
+        return self
+
+
+class Read(_Strict):
+    """A read of the same server, by its own name for the tool."""
+
+    tool: Name = Field(alias="Tool")
+    arguments: dict[str, Expression] = Field(default_factory=dict, alias="Arguments")
+
+
+class Verify(Read):
+    found: AboutResult = Field(alias="Found")
+    after_seconds: Annotated[float, Field(ge=0, le=3600), BeforeValidator(not_a_flag)] = Field(30, alias="AfterSeconds")
+
+
+class ToolRule(_Strict):
+    effect: Annotated[Effect | None, BeforeValidator(lower)] = Field(None, alias="Effect")
+    roles: LowerSet | None = Field(None, alias="roles")
+    approval: Approver | None = Field(None, alias="Approval")
+    enabled: Flag | None = Field(None, alias="Enabled")
+    timeout_seconds: Seconds | None = Field(None, alias="TimeoutSeconds")
+    description: str | None = Field(None, alias="Description", max_length=MAX_DESCRIPTION_LENGTH)
+    examples: Examples | None = Field(None, alias="Examples")
+    idempotency_key: KeyPlace | None = Field(None, alias="IdempotencyKey")
+    verify: Verify | None = Field(None, alias="Verify")
+
+    def reads(self) -> dict[str, Read]:
+        """By the field that makes each."""
+        return {"Verify": self.verify} if self.verify else {}
