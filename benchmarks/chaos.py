@@ -39,7 +39,10 @@ FAULTS = {
     "-32602 in a 200, after running": do.run_and_error(-32602, "Invalid params"),
 }
 MODERN_FAULTS = FAULTS | {"a question after running": do.run_and_ask}
-MIX = (do.READ, do.READ, do.IDEMPOTENT, do.WRITE, do.WRITE)
+KEYED, CHECKED, LOOK = "create_keyed", "create_checked", "list_made"
+WRITES = {"keyed": KEYED, "checked": CHECKED, "plain": do.WRITE}
+TOOLS = [*do.TOOLS, *map(do.tool, (KEYED, CHECKED, LOOK))]
+MIX = (*[do.READ] * 6, *[do.IDEMPOTENT] * 3, *WRITES.values(), *WRITES.values())
 FAULT_RATE = 0.16
 VICTIMS = ("http", "durable", "durable", "http", "durable", "http", "backend", "durable", "http", "timer")
 HUNG_CALLS = 200
@@ -52,8 +55,21 @@ class Chaos:
         self.answers, self.tries, self.injected = {}, Counter(), Counter()
         self.crossed = 0
 
+    @property
+    def rules(self):
+        verify = {"Tool": LOOK, "Arguments": {"n": "args.n", "user": "user.email"}, "Found": "result.made"}
+        return {KEYED: {"IdempotencyKey": {"Argument": "key"}}, CHECKED: {"Verify": verify | {"AfterSeconds": 5}}}
+
+    def effects(self):
+        """By the servers' count, for each write. A keyed one has none if its key has been seen."""
+        runs = [run.params for each in self.servers for run in each.runs if run.params["name"] in WRITES.values()]
+        distinct = {(run["arguments"]["n"], run["arguments"].get("key", index)) for index, run in enumerate(runs)}
+        return Counter(n for n, _ in distinct)
+
     async def start(self, stack):
-        self.servers = [await do.Scripted(name=name, legacy=name == "legacy").start() for name in ("modern", "legacy")]
+        self.servers = [
+            await do.Scripted(TOOLS, name=name, legacy=name == "legacy").start() for name in ("modern", "legacy")
+        ]
         self.hung, self.healthy = [await do.Scripted(name=name).start() for name in ("hung", "healthy")]
         everything = [*self.servers, self.hung, self.healthy]
         for server in everything:
@@ -65,7 +81,9 @@ class Chaos:
             "AzureWebJobsStorage": azurite.new_account(),
             "GATEWAY_SECRET_KEY": "k" * 32,
             "GATEWAY_LEASE_SECONDS": str(self.lease),
-            "MCP_SERVERS": json.dumps([server.entry() for server in everything]),
+            "MCP_SERVERS": json.dumps(
+                [server.entry(Tools=self.rules if server in self.servers else {}) for server in everything]
+            ),
         }
         self.store = open_store(load_settings(env | {"GATEWAY_LOCAL": "1", "GATEWAY_AUTH": "none"}))
         stack.push_async_callback(self.store.close)
@@ -90,6 +108,9 @@ class Chaos:
             faults = FAULTS if server.legacy else MODERN_FAULTS
             self.injected[fault := chance.choice(list(faults))] += 1
             return await faults[fault](seen)
+        if seen.params["name"] == LOOK:
+            made = any(run.params["name"] == CHECKED and run.params["arguments"] == arguments for run in server.runs)
+            return seen.reply({"content": [], "structuredContent": {"made": made}})
         result = seen.run()
         await asyncio.sleep(chance.uniform(0, 0.3))  # So that kills land between a run and its answer.
         return seen.reply(result)
@@ -100,11 +121,9 @@ class Chaos:
         for n in range(number, self.calls, self.users):
             tool = f"{chance.choice(self.servers).name}__{chance.choice(MIX)}"
             self.answers[n] = call = await session.call_tool(tool, {"n": n, "user": email})
-            if call.result:
-                self.crossed += call.result["structuredContent"] != {
-                    "arguments": {"n": n, "user": email},
-                    "user": email,
-                }
+            if call.result and call.settled_by != "verify":
+                said = call.result["structuredContent"]
+                self.crossed += (said["user"], said["arguments"]["user"], said["arguments"]["n"]) != (email, email, n)
 
     async def disturb(self):
         chance = random.Random(self.seed)
@@ -126,16 +145,27 @@ class Chaos:
                 return statuses
             await asyncio.sleep(1)
 
+    async def in_doubt(self, gateway):
+        admin, query, ids = gateway.for_user("operator@example.com", "Gateway.Admin"), {"in_doubt": True}, set()
+        while True:
+            page = await admin.request("GET", "admin/calls", query=query)
+            ids.update(call["id"] for call in page["calls"])
+            if not page["next"]:
+                return ids
+            query["cursor"] = page["next"]
+
     async def run(self):
         http = httpx.AsyncClient(limits=httpx.Limits(max_connections=None, max_keepalive_connections=None))
         async with AsyncClient(self.url, patience=120, http=http) as gateway:
             await asyncio.gather(self.disturb(), *(self.work(gateway, number) for number in range(self.users)))
-        records = await self.records()
-        writes = Counter(
-            run.params["arguments"]["n"] for each in self.servers for run in each.runs if run.params["name"] == do.WRITE
-        )
+            records, listed = await self.records(), await self.in_doubt(gateway)
+        writes = self.effects()
         errors = {n: call.error for n, call in self.answers.items() if call.error}
-        completed = [n for n, call in self.answers.items() if call.result and call.tool.endswith(do.WRITE)]
+        made = {kind: {n: c for n, c in self.answers.items() if c.tool.endswith(name)} for kind, name in WRITES.items()}
+        unknown = {
+            kind: [c for c in calls.values() if c.error and c.error.may_have_run] for kind, calls in made.items()
+        }
+        completed = [n for calls in made.values() for n, call in calls.items() if call.result]
         violations = {
             "Repeated writes": sum(count > 1 for count in writes.values()),
             "Accepted calls without a final state": records["running"]
@@ -145,6 +175,8 @@ class Chaos:
                 writes[n] > 0 and not error.may_have_run for n, error in errors.items()
             ),
             "Writes that were said to have run, but had not": sum(writes[n] == 0 for n in completed),
+            "Keyed or checked writes left unknown": len(unknown["keyed"]) + len(unknown["checked"]),
+            "Plain writes in doubt that are not on the list": sum(call.id not in listed for call in unknown["plain"]),
         }
         facts = {
             "Calls": len(self.answers),
@@ -152,6 +184,11 @@ class Chaos:
             "Writes run": len(writes),
             "Kills": self.kills,
         }
+        for kind, calls in made.items():
+            settled = sum(call.settled_by is not None for call in calls.values())
+            facts[f"{kind.title()} writes: made; settled after a doubt; unknown"] = (
+                f"{len(calls)}; {settled}; {len(unknown[kind])}"
+            )
         facts |= {f"Injected: {fault}": count for fault, count in sorted(self.injected.items())}
         facts |= {"Completed": len(self.answers) - len(errors)}
         facts |= {
