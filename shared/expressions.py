@@ -31,7 +31,9 @@ class _Program:
 def check(text: str, *, sees_result: bool = False, is_condition: bool = False) -> str:
     """Raises a ValueError that says why it does not compile."""
     program = _program(text, sees_result)
-    if is_condition and (kind := program.compiled.return_type().name()) not in ("BOOL", "DYN"):
+    if (kind := program.compiled.return_type().name()).startswith("optional"):
+        raise ValueError("it may have no value: end it with .orValue(…)")
+    if is_condition and kind not in ("BOOL", "DYN"):
         raise ValueError(f"it must be true or false, and is a {kind.lower()}")
     for variable, known in FIELDS.items():
         is_rebound = re.search(rf"\(\s*{variable}\s*,", text)  # As in `result.users.exists(user, …)`.
@@ -50,19 +52,20 @@ async def holds(text: str, variables: Mapping[str, Any]) -> bool:
 async def evaluate(text: str, variables: Mapping[str, Any]) -> Any:
     """Its value, as JSON. Raises `RuleError`."""
     program = _program(text, "result" in variables)
-    data = await _safe({name: _only(value, program.uses.get(name, frozenset())) for name, value in variables.items()})
+    given = {name: _only(value, program.uses.get(name, frozenset())) for name, value in variables.items()}
+    data = await _safe(given)
     try:
         value = program.compiled.eval(data=data)
     except RuntimeError:  # It has gone through 10,000 items.
         raise RuleError("it has too many items to go through") from None
-    plain = value.plain_value()
     if value.type().name() == "ERROR":  # The library returns an error as a text, which Python takes for true.
-        raise RuleError(_reason(plain))
-    if not isinstance(plain, bool):
-        try:
-            jsontext.dumps(plain)
-        except (TypeError, ValueError):
-            raise RuleError("its value is not JSON") from None
+        raise RuleError(_reason(value.plain_value()))
+    try:
+        text_of_value = jsontext.dumps(plain := value.plain_value())
+    except (RuntimeError, SystemError, TypeError, ValueError):
+        raise RuleError("its value is not JSON") from None
+    if data != given and "\ufffd".encode() in text_of_value:
+        raise RuleError("its value has a NUL, or half a character")
     return plain
 
 
@@ -72,9 +75,13 @@ def _only(value: Any, fields: frozenset[str] | None) -> Any:
 
 async def _safe(data: jsontext.Object) -> Any:
     """The library ends a text at a NUL, so that "ok\\0, or not" would equal "ok"; and fails on half a character."""
+    values: list[Any] = [data]
+    for value in values:
+        if isinstance(value, dict | list):
+            if len(values) + len(value) > MAX_VALUES:
+                raise RuleError(f"it refers to more than {MAX_VALUES} values")
+            values += value.values() if isinstance(value, dict) else value
     text = await jsontext.adumps(data)
-    if text.count(b",") > MAX_VALUES:
-        raise RuleError(f"it refers to more than {MAX_VALUES} values")
     if b"\\u" not in text:
         return data
     plain = text.replace(b"\\\\", rb"\u005c").replace(rb"\u0000", rb"\ufffd")

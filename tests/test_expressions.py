@@ -32,3 +32,18 @@ async def test_each_way_of_reading_a_field_finds_it(text):
 @pytest.mark.parametrize("text", ["args.user.name", "args.rows.all(t, t.user.name)", "args.rows.all(user, user.name)"])
 def test_only_the_callers_own_fields_are_checked_for_slips(text):
     assert check(text) == text
+
+
+@pytest.mark.parametrize("text", ["args.a", "[args.a + '!']", "[args.?b]"])
+async def test_a_value_that_cannot_be_given_as_it_is_is_an_error(text):
+    with pytest.raises(RuleError):
+        await evaluate(text, {"args": {"a": "a\0b"}})
+
+
+def test_an_optional_must_be_given_a_value():
+    with pytest.raises(ValueError, match="orValue"):
+        check("args.?a")
+
+
+async def test_a_text_is_one_value_whatever_it_holds():
+    assert await holds("args.a != ''", {"args": {"a": "," * (MAX_VALUES + 1)}})

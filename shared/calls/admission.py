@@ -102,7 +102,8 @@ class Admission:
             return Objection("not_allowed", "the tool is no longer available to this user")
         effect = tool.effect if call.effect == "read" else call.effect
         key_place = str(tool.key) if tool.key and effect != "read" else None
-        if call.may_have_run and key_place != call.key_place:  # The server has not seen this key.
+        sent_to = call.sent_to if call.may_have_run else tool.entry.url_digest
+        if call.may_have_run and (key_place, sent_to) != (call.key_place, tool.entry.url_digest):  # An unseen key.
             key_place = None
         repeatable = call.repeatable and tool.repeatable
         if call.may_have_run and not (repeatable or key_place) and (call.repeatable or call.key_place):
@@ -115,9 +116,8 @@ class Admission:
         except SealError as error:
             raise unsent(Cause.SEALED, str(error)) from None
         has_verify = effect != "read" and tool.rule.verify is not None
-        return Prepared(
-            replace(call, effect=effect, repeatable=repeatable, key_place=key_place, has_verify=has_verify), tool
-        )
+        call = replace(call, effect=effect, repeatable=repeatable)
+        return Prepared(replace(call, key_place=key_place, has_verify=has_verify, sent_to=sent_to), tool)
 
     async def admit_read(self, call: Record, name: str, arguments: Object) -> Prepared | Objection:
         """A read that a rule makes about `call`, with that call's user and headers. Raises a `Fault` or a `Problem`."""

@@ -9,6 +9,7 @@ from contextlib import suppress
 from .. import expressions
 from ..catalog import Catalog
 from ..store import SealError, Stored, StoreError
+from ..telemetry import log_unexpected
 from ..upstream import Fault
 from . import checks, states
 from .checks import Look
@@ -42,6 +43,8 @@ class Verifier:
             tool = await self._catalog.find_again(call.caller, call.server, call.own_name)
             if tool is None or (verify := tool.rule.verify) is None:
                 raise Unread("the tool, or its Verify, is no longer there for this user", is_final=True)
+            if tool.entry.url_digest != call.sent_to:
+                raise Unread("its server's Url has changed since", is_final=True)
             look = look._replace(after_seconds=verify.after_seconds)
             arguments = await self._ledger.contents.open(call.arguments, call.id, call.caller.owner)
             seen = await self._reads.read(call, arguments, verify)
@@ -54,6 +57,11 @@ class Verifier:
             return look._replace(failure=f"Found has no value: {error}")
         except Unread as unread:
             return look._replace(failure=str(unread), is_outage=unread.is_outage, is_final=unread.is_final)
+        except StoreError:
+            raise
+        except Exception as error:  # noqa: BLE001 - nothing else would ever end the check
+            log_unexpected(error)
+            return look._replace(failure="the gateway met an error of its own")
 
     async def _heartbeat(self, stored: Stored[Record]) -> None:
         """A slow read must not make its orchestration look dead, and be started again beside itself."""

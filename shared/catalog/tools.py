@@ -63,8 +63,11 @@ class Tool:
     def key(self) -> KeyPlace | None:
         """A server would ignore an argument that is not among its tool's, and a resend would then repeat the write."""
         key = self.rule.idempotency_key
-        declared = declared_arguments(self.whole_schema) if key and key.argument else {}
-        return None if key and declared and key.argument not in declared else key
+        if key is None or key.argument is None:
+            return key
+        declared = declared_arguments(self.whole_schema)
+        is_free_form = not declared and "properties" not in self.definition["inputSchema"]
+        return key if is_free_form or key.argument in declared else None
 
     @cached_property
     def hidden(self) -> frozenset[str]:
@@ -157,6 +160,9 @@ def unmatched_rules(entry: Entry, listing: Listing) -> list[str]:
 def _tool(name: str, definition: Object, entry: Entry, listing: Listing, settings: Settings) -> Tool:
     rule = rule_for(entry, definition["name"])
     effect, source = effect_of(definition, rule.effect, guess_reads=settings.guess_effects)
+    own_rule = entry.tools.get(definition["name"], _NO_RULE)
+    if (effect, source) == ("read", "name") and (own_rule.idempotency_key or own_rule.verify):
+        effect, source = "write", "registry"
     unknown_effect = "write" if rule.idempotency_key or rule.verify else settings.unknown_effect
     inherited_approval = None if effect == "read" else entry.approval
     return Tool(

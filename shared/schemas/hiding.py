@@ -7,7 +7,7 @@ from ..jsontext import Object
 from .keywords import Path, pointed_to, subschemas, with_subschemas
 from .mending import mend
 
-_SAME_VALUE = ("allOf", "anyOf", "oneOf", "then", "else")
+_SAME_VALUE = ("allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas")
 
 
 def declared_arguments(schema: Object) -> Object:
@@ -35,6 +35,12 @@ def without_arguments(schema: Object, names: Collection[str]) -> Object:
             copy["properties"] = {name: each for name, each in node["properties"].items() if name not in names}
         if "required" in node:
             copy["required"] = [name for name in node["required"] if name not in names]
+        if "dependentRequired" in node:
+            copy["dependentRequired"] = {
+                given: [name for name in needed if name not in names]
+                for given, needed in node["dependentRequired"].items()
+                if given not in names
+            }
         return copy
 
     whole = {"$defs": {"whole": rebased(schema)}}

@@ -190,3 +190,10 @@ async def test_a_write_with_a_definite_answer_is_not_checked(checked, server, an
     server.script.append(answer)
     assert "settled_by" not in await gateway.call(WRITE, {"n": 1})
     assert looks(server) == []
+
+
+async def test_a_check_that_breaks_in_a_way_that_nobody_foresaw_still_ends(checked, server, monkeypatch):
+    gateway = await checked()
+    monkeypatch.setattr("shared.expressions.holds", None)
+    server.script.append(do.run_and_drop)
+    assert (await gateway.call(WRITE, {"n": 1}, wait_seconds=5))["error"]["code"] == "outcome_unknown"

@@ -10,7 +10,7 @@ from shared.calls import policy
 from ..support import scripted as do
 from ..support.harness import ADMIN, eventually
 from ..support.model_calls import FORMATS, call_on_mcp, run_turn, tool_call
-from ..support.scripted import WRITE, tool
+from ..support.scripted import READ, WRITE, tool
 
 TEXT = {"type": "string"}
 SCHEMA = {"type": "object", "properties": {"request_id": TEXT, "note": TEXT}, "required": ["request_id"]}
@@ -57,6 +57,8 @@ async def test_every_send_of_a_call_has_its_id_as_the_key(keyed, place, legacy):
     "schema",
     [
         SCHEMA | {"additionalProperties": False},
+        SCHEMA | {"dependentRequired": {"note": ["request_id"], "request_id": ["note"]}},
+        SCHEMA | {"dependentSchemas": {"note": SCHEMA}},
         {"$ref": "#/definitions/a", "definitions": {"a": SCHEMA}},
         {"allOf": [SCHEMA, {"properties": {"other": {"$ref": "#/allOf/0/properties/request_id"}}}]},
     ],
@@ -143,10 +145,31 @@ async def test_it_is_not_sent_again_if_the_rule_has_changed_since(keyed, before,
     assert len(server.runs) == 1
 
 
-async def test_a_key_that_the_tool_does_not_take_protects_nothing_and_the_doctor_says_so(keyed):
-    gateway, server = await keyed({"properties": {"requestId": TEXT}})
+@pytest.mark.parametrize("rule", [BY_ARGUMENT[WRITE], {"Verify": {"Tool": READ, "Found": "false", "AfterSeconds": 1}}])
+async def test_another_address_cannot_settle_it(scripted, launch, rule):
+    async def move_and_drop(seen):
+        await gateway.register(second.entry(Tools={WRITE: rule}))
+        return await do.run_and_drop(seen)
+
+    first, second = [await scripted([tool(WRITE, SCHEMA | {"required": []}), tool(READ)]) for _ in range(2)]
+    gateway = await launch(first.entry(Tools={WRITE: rule}))
+    first.script.append(move_and_drop)
+    assert (await gateway.call(WRITE))["error"]["code"] == "outcome_unknown"
+    assert second.runs == []
+
+
+@pytest.mark.parametrize(("pattern", "effect"), [("get_ticket", "write"), ("*", "read")])
+async def test_a_key_in_a_tools_own_rule_outranks_a_guess_from_its_name(scripted, launch, pattern, effect):
+    server = await scripted([{"name": "get_ticket", "inputSchema": SCHEMA}])
+    gateway = await launch(server.entry(Tools={pattern: BY_ARGUMENT[WRITE]}))
+    assert (await gateway.get("tools"))["tools"][0]["effect"] == effect
+
+
+@pytest.mark.parametrize("schema", [{"properties": {"requestId": TEXT}}, {"properties": {}}])
+async def test_a_key_that_the_tool_does_not_take_protects_nothing_and_the_doctor_says_so(keyed, schema):
+    gateway, server = await keyed(schema)
     server.script.append(do.run_and_drop)
     assert (await gateway.call(WRITE))["error"]["code"] == "outcome_unknown"
     check = (await gateway.get("admin/doctor", ADMIN))["checks"][-1]
     assert "has no argument request_id" in check["detail"]
-    assert 'add "IdempotencyKey": {"Argument": "requestId"}' in check["detail"]
+    assert ('add "IdempotencyKey": {"Argument": "requestId"}' in check["detail"]) == ("requestId" in str(schema))
