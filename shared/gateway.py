@@ -12,10 +12,12 @@ from .calls.builtins import Builtins
 from .calls.content import stowed as stowed_call
 from .calls.lanes import Lanes
 from .calls.listing import Lists
+from .calls.rate import RateLimit
 from .calls.results import Results
 from .calls.retention import remove_expired
 from .calls.rule_reads import RuleReads
 from .calls.shares import REQUESTS, RequestLimit, Shares
+from .calls.sign_in import SignInWaits
 from .calls.twins import Twins
 from .calls.verifier import Verifier
 from .calls.watcher import Watcher
@@ -24,6 +26,8 @@ from .catalog.personal import PersonalListings
 from .catalog.pins import Pins
 from .catalog.refresh import Snapshots
 from .catalog.search import Search
+from .identity import Keyring
+from .identity.sign_ins import SignIns
 from .registry.editor import Editor
 from .registry.variables import Variables
 from .settings import Settings
@@ -31,7 +35,8 @@ from .store import Contents, Sealer, Store, open_store
 from .store.resealing import reseal_documents, reseal_values
 from .turns import Turns
 from .turns.content import stowed as stowed_turn
-from .upstream import Keyring, Upstreams
+from .turns.plan import adapter
+from .upstream import Upstreams
 
 
 class Gateway:
@@ -50,7 +55,8 @@ class Gateway:
         sealer = Sealer.from_settings(settings)
         self.variables = Variables(self.store, sealer)
         self.upstreams = Upstreams(settings, resolver)
-        self.keyring = Keyring(settings, self.variables)
+        self.keyring = Keyring(settings, self.variables, self.store, sealer, self.upstreams, clock)
+        self.sign_ins = SignIns(self.keyring)
         self.pins = Pins(self.store)
         self.snapshots = Snapshots(settings, self.store, sealer, self.upstreams, self.keyring, self.pins)
         self.personal = PersonalListings(settings, self.upstreams, self.pins)
@@ -65,13 +71,17 @@ class Gateway:
         self._watcher = Watcher(ledger, requests)
         self.results = Results(self.store, ledger, self._watcher)
         builtins = Builtins(self.catalog, self.search, self.results)
-        admission = Admission(settings, self.catalog, builtins, lanes, self.twins, ledger, sealer)
+        self.rate = RateLimit(settings.user_calls_per_minute)
+        admission = Admission(
+            settings, self.catalog, builtins, lanes, self.twins, ledger, self.keyring, self.rate, adapter
+        )
         executor = Executor(self.upstreams, self.keyring, contents, clock)
         self.calls = Calls(admission, executor, lanes, ledger, self._watcher, requests, self.results)
         self.lists = Lists(self.store)
-        self.runner = Runner(
-            ledger, admission, executor, Verifier(ledger, self.catalog, RuleReads(admission, executor, ledger))
-        )
+        verifier = Verifier(ledger, self.catalog, RuleReads(admission, executor, ledger))
+        waits = SignInWaits(self.catalog, self.sign_ins)
+        ledger.has_signed_in = waits.is_over
+        self.runner = Runner(ledger, admission, executor, verifier, waits)
         self.turns = Turns(self.store, ledger, self.calls, self.results)
 
     async def sweep(self, *, after_outage: bool) -> None:
@@ -90,6 +100,8 @@ class Gateway:
         store, contents = self.store, self.ledger.contents
         sealer = contents.sealer
         await self.variables.reseal()
+        await self.keyring.grants.tidy()
+        await self.keyring.signer.reseal()
         await reseal_documents(store, sealer, self.ledger.documents, lambda _, call: stowed_call(call, contents))
         await reseal_documents(store, sealer, self.turns.documents, lambda _, turn: stowed_turn(turn, contents))
         await reseal_documents(store, sealer, self.results.documents, self.results.resealed)

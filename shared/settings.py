@@ -50,6 +50,13 @@ def _proxy_url(text: str) -> str:
     )
 
 
+def _redirect_uri(text: str) -> str:
+    origin = r"https://[^/?#{}@\s]+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?"
+    if not re.fullmatch(rf"({origin})/[^?#{{}}\s]*\{{issuer_hash\}}[^#{{}}\s]*", text):
+        raise ValueError("give an address such as https://salescoach.example.com/oauth/{issuer_hash}/callback")
+    return text
+
+
 type Texts = Annotated[tuple[str, ...], BeforeValidator(split)]
 type Hosts = Annotated[Texts, AfterValidator(_host_patterns)]
 type Positive = Annotated[float, Field(gt=0, le=1_000_000)]
@@ -92,6 +99,10 @@ class Settings(BaseModel):
     tenant_id: Annotated[str | None, BeforeValidator(lower)] = Field(None, alias="GATEWAY_TENANT_ID")
     audience: Texts = Field((), alias="GATEWAY_AUDIENCE")
     authority: str = Field("https://login.microsoftonline.com", alias="GATEWAY_AUTHORITY")
+    app_id: str | None = Field(None, alias="GATEWAY_CLIENT_ID")
+    oauth_redirect_uri: Annotated[str, AfterValidator(_redirect_uri)] | None = Field(
+        None, alias="GATEWAY_OAUTH_REDIRECT_URI"
+    )
     dev_user: str | None = Field(None, alias="GATEWAY_DEV_USER")
     dev_roles: Texts = Field((), alias="GATEWAY_DEV_ROLES")
 

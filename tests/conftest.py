@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from shared.cli import app
 from shared.store.folder import FolderStore
 
+from .support.authorization import AuthorizationServer
 from .support.cosmos import Cosmos, cosmos_server
 from .support.entra import Entra
 from .support.faulty_store import FaultyStore
@@ -127,6 +128,11 @@ async def entra(stack, monkeypatch):
     monkeypatch.setenv("IDENTITY_ENDPOINT", f"{entra.url}/identity")
     monkeypatch.setenv("IDENTITY_HEADER", "marked-identity-header")
     return entra
+
+
+@pytest.fixture
+async def authorization(stack):
+    return await stack.enter_async_context(AuthorizationServer())
 
 
 @pytest.fixture

@@ -63,6 +63,8 @@ class ServerVerdict:
     server: str
     allowed: bool
     reason: str | None
+    identity: str | None = None
+    """How the server knows the user, if it is by more than a header."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +171,7 @@ class Erasure:
     turns: int
     results: int
     variables: int
+    grants: int
 
 
 @dataclass(frozen=True, slots=True)

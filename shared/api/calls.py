@@ -28,6 +28,7 @@ type FailureCode = Literal[
     "possible_repeat",
     "input_required",
     "not_applied",
+    "sign_in_required",
 ]
 type SettledBy = Literal["key", "verify"]
 type Wait = Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False)]
@@ -51,6 +52,7 @@ Conversation = Annotated[
     Field(min_length=1, max_length=200, description="The caller's own id for a chat."),
     AfterValidator(_of_one_line),
 ]
+CanAskUser = Annotated[bool | None, Field(description="The caller can put a sign-in link to the user.")]
 Headers = Annotated[dict[str, str], BeforeValidator(_of_sane_length)]
 Items = Annotated[list[dict[str, Any]], BeforeValidator(_of_sane_length)]
 
@@ -63,6 +65,7 @@ class CallRequest(Body):
     wait_seconds: Wait | None = None
     durable: bool | None = None
     conversation: Conversation | None = None
+    can_ask_user: CanAskUser = None
     text: bool | None = Field(None, description="Add `text`: what a turn would tell the model of this call.")
     max_result_chars: int | None = Field(None, ge=1, description="The limit of `text`, and of a page of a result.")
 
@@ -109,6 +112,10 @@ class CallError:
     retry_after: float | None = None
     required_capabilities: dict[str, Any] | None = None
     """What the tool needs of an MCP client, and the gateway does not relay."""
+    scope: str | None = None
+    """What the user must consent to."""
+    claims: str | None = None
+    """What conditional access wants of the user's next token, as JSON."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +131,14 @@ class PendingApproval:
     requested_by: str
     approver: str
     expires_at: str
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    id: str
+    mode: Literal["sign_in"]
+    message: str
+    url: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,6 +169,7 @@ class Call(HasStatus):
     text: str | None = None
     settled_by: SettledBy | None = None
     resolution: Resolution | None = None
+    questions: list[Question] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,6 +197,7 @@ class TurnRequest(Body):
         None, description="Whether the tools were listed as strict. If not, no null is dropped."
     )
     conversation: Conversation | None = None
+    can_ask_user: CanAskUser = None
 
 
 class TurnQuery(WaitQuery):

@@ -25,6 +25,9 @@ class ToolsQuery(Query):
 class Unavailable:
     server: str
     reason: str
+    code: Literal["unavailable", "invalid", "sign_in_required"]
+    scope: str | None = None
+    claims: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,10 +2,11 @@
 
 from typing import Final, Literal
 
-type Status = Literal["awaiting_approval", "running", "completed", "failed", "cancelled"]
-type TurnStatus = Literal["running", "awaiting_approval", "completed"]
+type Status = Literal["awaiting_approval", "awaiting_input", "running", "completed", "failed", "cancelled"]
+type TurnStatus = Literal["running", "awaiting_approval", "awaiting_input", "completed"]
 
 AWAITING_APPROVAL: Final = "awaiting_approval"
+AWAITING_INPUT: Final = "awaiting_input"
 RUNNING: Final = "running"
 COMPLETED: Final = "completed"
 FAILED: Final = "failed"

@@ -3,7 +3,7 @@
 import random
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import unquote
 
@@ -32,15 +32,30 @@ class Caller:
     """The Entra application that spoke for the user."""
     request_id: str = ""
     traceparent: str | None = None
+    oid: str | None = None
+    """The user's id in Entra, if their own token came with the request. Unlike an address, it is never reused."""
+    token: str | None = field(default=None, repr=False, compare=False)
+    """That token. It is taken out before a record is stored."""
 
     @property
     def owner(self) -> str:
         """The one key for records, idempotency, sessions and approvals. Neither part can hold a line break."""
         return f"{self.workspace or ''}\n{self.email.lower()}"
 
+    def is_other_than(self, oid: str | None) -> bool:
+        """Whether what was kept for this address, with that id, is known to be an earlier holder's."""
+        return are_different_people(self.oid, oid)
+
+    def is_owner(self, owner: str, oid: str | None) -> bool:
+        return self.owner == owner and not self.is_other_than(oid)
+
     def facts(self) -> dict[str, str | None]:
         """For an audit record."""
         return {"request_id": self.request_id, "user": self.email, "workspace": self.workspace, "app": self.app}
+
+
+def are_different_people(oid: str | None, other: str | None) -> bool:
+    return bool(oid and other and oid != other)
 
 
 def role_set(roles: Iterable[str]) -> frozenset[str]:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jwt
@@ -34,6 +34,8 @@ class _Grant:
     app: str | None
     acts_as_user: bool
     good_until: float
+    oid: str | None = None
+    """For a user's token."""
 
 
 class EntraTokens:
@@ -50,12 +52,11 @@ class EntraTokens:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not token.isascii():
             raise Problem("unauthenticated", "Send an Entra token: Authorization: Bearer <token>.")
-        grant = self._grants.get(token)
-        if grant is None or time.time() >= grant.good_until:
-            grant = self._grants[token] = _grant(await self._claims(token.strip()))
+        grant = await self._grant_of(token)
         is_admin = ADMIN_ROLE in grant.roles
         if grant.acts_as_user and (headers.get("x-user-email") or not is_admin):
-            return named_user(headers, request_id, app=grant.app, is_admin=is_admin)
+            caller = named_user(headers, request_id, app=grant.app, is_admin=is_admin)
+            return await self._with_own_token(caller, own) if (own := headers.get("x-user-token")) else caller
         return Caller(
             email=grant.name,
             roles=grant.roles,
@@ -63,7 +64,25 @@ class EntraTokens:
             app=grant.app,
             request_id=request_id,
             traceparent=traceparent_of(headers),
+            oid=grant.oid,
+            token=grant.oid and token.strip(),
         )
+
+    async def _with_own_token(self, caller: Caller, header: str) -> Caller:
+        token = re.sub(r"(?i)^bearer ", "", header).strip()
+        try:
+            grant = await self._grant_of(token if token.isascii() else "")
+        except Problem as problem:
+            raise Problem(problem.code, f"X-User-Token: {problem.detail}", **problem.members) from None
+        if grant.oid is None or grant.name.lower() != caller.email.lower():
+            raise Problem("forbidden", "X-User-Token must be the own token of the user in X-User-Email.")
+        return replace(caller, oid=grant.oid, token=token)
+
+    async def _grant_of(self, token: str) -> _Grant:
+        grant = self._grants.get(token)
+        if grant is None or time.time() >= grant.good_until:
+            grant = self._grants[token] = _grant(await self._claims(token.strip()))
+        return grant
 
     async def _claims(self, token: str) -> dict[str, Any]:
         try:
@@ -89,10 +108,11 @@ def _grant(claims: dict[str, Any]) -> _Grant:
     good_until = min(float(claims["exp"]), time.time() + _RECHECK_SECONDS)
     if "scp" in claims:
         if user and user.isprintable():
+            oid = str(claims.get("oid") or claims.get("sub") or user.lower())
             if USE_SCOPE in str(claims["scp"]).split():
-                return _Grant(user, roles, app, False, good_until)
+                return _Grant(user, roles, app, False, good_until, oid)
             if ADMIN_ROLE in roles:
-                return _Grant(user, frozenset({ADMIN_ROLE}), app, False, good_until)
+                return _Grant(user, frozenset({ADMIN_ROLE}), app, False, good_until, oid)
     # An ID token has no `scp` either, and can carry a user's roles. It is no application's token.
     elif (
         app

@@ -9,12 +9,17 @@ from ..api.calls import Call, CallRequest, FailureCode
 from ..api.statuses import AWAITING_APPROVAL, RUNNING
 from ..auth import Caller
 from ..catalog import Catalog, Tool
+from ..catalog.resolution import NeedsSignIn
 from ..catalog.rule_faults import unfit_to_read
+from ..catalog.tools import stand_in
 from ..errors import Problem
+from ..identity import Keyring
 from ..jsontext import Object
 from ..settings import Settings
-from ..store import Sealer, SealError, Stored
-from ..upstream.outcomes import Cause, unsent
+from ..store import SealError, Stored, StoreError
+from ..upstream.outcomes import Cause, Failed, Fault, unsent
+from . import states
+from .audit import audit_end
 from .builtins import BUILTINS, Builtins, unwrapped
 from .execution import Prepared
 from .extra_headers import open_headers, refused_header, seal_headers
@@ -22,11 +27,16 @@ from .keys import fingerprint, is_resend, key_conflict, keyed_id
 from .lanes import Lanes
 from .ledger import Ledger
 from .rate import RateLimit
-from .record import Approval, Record
+from .record import Approval, Dialect, Provisional, Record
 from .twins import Twins
 
 type Admitted = Prepared | Stored[Record] | Call
 """A call that is ready to start; an earlier call that the request repeats; or a built-in's finished call."""
+
+
+type Adapt = Callable[[Tool, Object], Object]
+type Adapter = Callable[[Dialect, list[str]], Adapt]
+"""The list is filled with the fields that are left out of a write."""
 
 
 class Origin(NamedTuple):
@@ -38,10 +48,12 @@ class Origin(NamedTuple):
     turn_id: str | None = None
     call_id: str | None = None
     """The id that its turn has for it, if it is durable."""
-    adapt: Callable[[Tool, Object], Object] | None = None
+    adapt: Adapt | None = None
     """From the arguments as the edge got them to those that the tool takes. It may refuse them."""
     created_at: float | None = None
     """Its turn's. Lists find an open turn by its calls, and order it by this."""
+    dialect: Dialect | None = None
+    """From which `adapt` can be made again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,16 +73,21 @@ class Admission:
         lanes: Lanes,
         twins: Twins,
         ledger: Ledger,
-        sealer: Sealer,
+        keyring: Keyring,
+        rate: RateLimit,
+        adapter: Adapter,
     ) -> None:
+        self._settings = settings
+        self._keyring = keyring
+        self._adapter = adapter
         self._approval_seconds = settings.approval_minutes * 60
-        self._rate = RateLimit(settings.user_calls_per_minute)
+        self._rate = rate
         self._catalog = catalog
         self._builtins = builtins
         self._lanes = lanes
         self._twins = twins
         self._ledger = ledger
-        self._sealer = sealer
+        self._sealer = ledger.contents.sealer
 
     async def admit(self, caller: Caller, request: CallRequest, wait: float, origin: Origin) -> Admitted:
         """Find the tool, check the call, and look for a twin; or raise a `Problem`. `wait` helps to choose the lane."""
@@ -83,17 +100,50 @@ class Admission:
         except Problem as problem:
             problem.facts["tool"] = request.tool
             # A resend must hear of the first call, even if the tool has gone since: "nothing started" would be false.
-            earlier = await self._ledger.read(call_id) if call_id and origin.key else None
-            if earlier is None:
-                raise
-            if not await is_resend(earlier.value, request, self._sealer):
-                raise key_conflict() from None
+            if earlier := await self._earlier(caller, request, origin.key and call_id):
+                return earlier
+            raise
+        call = prepared.record
+        # A call that has waited for a sign-in was stored under other names than it has now, or the other way round.
+        is_renamed = call.provisional or call.can_ask_for_sign_in
+        if (is_renamed or call.error) and (earlier := await self._earlier(caller, request, origin.key and call_id)):
             return earlier
-        if prepared.record.repeatable or origin.edge == "rest":  # A program holds keys, and means what it sends.
+        if call.error:
+            audit_end(call, durable=False)
+            return call.as_call(self._ledger.clock(), durable=False)
+        if call.repeatable or call.provisional or origin.edge == "rest":  # A program means what it sends.
             return prepared
         may_join = origin.edge == "mcp" and not origin.key
-        found = await self._twins.resolve(prepared.record, origin.turn_id, may_join=may_join)
+        found = await self._twins.resolve(call, origin.turn_id, may_join=may_join)
         return found if isinstance(found, Stored) else replace(prepared, record=found)
+
+    async def admit_late(self, call: Record) -> Record:
+        """What a provisional call becomes, now that its tool may be listed. Raises a `Fault` if it still cannot."""
+        dialect = call.provisional.dialect if call.provisional else None
+        dropped: list[str] = []
+        try:
+            tool = await self._catalog.find(call.caller, call.tool, call.server)
+            given = await self._ledger.contents.open(call.arguments, call.id, call.caller.owner)
+            arguments = await tool.checked(given, self._adapter(dialect, dropped) if dialect else None)
+            checked = self._record(call.caller, tool, call.id, arguments, open_headers(call, self._sealer))
+        except NeedsSignIn as need:
+            raise Fault(need.failed) from None
+        except SealError as error:
+            raise unsent(Cause.SEALED, str(error)) from None
+        except Problem as problem:
+            if problem.status >= 500:
+                raise unsent(Cause.UNREACHABLE, problem.detail) from None
+            return states.refused(call, problem.code, problem.detail, self._ledger.clock()) or call
+        checked.conversation, checked.turn_id, checked.text_chars = call.conversation, call.turn_id, call.text_chars
+        checked.can_ask_for_sign_in, checked.dropped_nulls = True, tuple(dropped) or None
+        if dialect and not checked.repeatable:
+            try:
+                found = await self._twins.resolve(checked, call.turn_id, may_join=False)
+            except Problem as problem:
+                raise StoreError(problem.detail) from None
+            assert isinstance(found, Record)
+            return found
+        return checked
 
     async def readmit(self, call: Record) -> Prepared | Objection:
         """Check a durable call again before each send, against the registry as it is now. A `Fault`: it cannot be."""
@@ -128,26 +178,49 @@ class Admission:
         record = self._record(call.caller, tool, secrets.token_hex(16), checked, open_headers(call, self._sealer))
         return Prepared(replace(record, max_attempts=1), tool, inline=True)
 
+    async def _earlier(self, caller: Caller, request: CallRequest, keyed: str | None) -> Stored[Record] | None:
+        earlier = await self._ledger.read(keyed) if keyed else None
+        if earlier and not (earlier.value.is_of(caller) and await is_resend(earlier.value, request, self._sealer)):
+            raise key_conflict()
+        return earlier
+
     async def _prepare(
         self, caller: Caller, request: CallRequest, wait: float, call_id: str | None, origin: Origin
     ) -> Prepared:
+        """Its record has failed already if its user must sign in, and cannot be asked to."""
         self._rate.spend(caller.owner, self._ledger.clock())
-        tool = await self._catalog.find(caller, request.tool, request.server)
-        arguments = await tool.checked(request.arguments or {}, origin.adapt)
+        signed_out = None
+        try:
+            tool = await self._catalog.find(caller, request.tool, request.server)
+        except NeedsSignIn as need:
+            tool, signed_out = stand_in(request.tool, need.entry, self._settings), need.failed
+        arguments = await tool.checked(request.arguments or {}, None if signed_out else origin.adapt)
         if request.headers and (reason := refused_header(tool.entry, request.headers)):
             raise Problem("invalid_request", f"headers: {reason}.")
         inline = not request.durable and self._lanes.is_inline(tool, wait)
         call_id = call_id if call_id and not inline else secrets.token_hex(16)
         record = self._record(caller, tool, call_id, arguments, request.headers or {})
-        record.conversation, record.turn_id, record.text_chars = (
-            request.conversation,
-            origin.turn_id,
-            request.text_chars,
-        )
-        record.created_at = origin.created_at or record.created_at
+        record.conversation, record.turn_id = request.conversation, origin.turn_id
+        record.text_chars, record.created_at = request.text_chars, origin.created_at or record.created_at
+        if request.can_ask_user and tool.entry.user_auth == "oauth" and self._settings.oauth_redirect_uri:
+            record.can_ask_for_sign_in = True
+            record.provisional = Provisional(origin.dialect) if signed_out else None
+        elif failed := signed_out or (None if inline else await self._keep_grant(tool, caller)):
+            return Prepared(states.turned_away(record, failed, self._ledger.clock()), tool)
         if not inline:
             record.fingerprint = await fingerprint(record, self._sealer)
         return Prepared(record, tool, inline)
+
+    async def _keep_grant(self, tool: Tool, caller: Caller) -> Failed | None:
+        """A worker will not have the user's own token, so it is exchanged now. Returns why the user must sign in."""
+        if tool.entry.user_auth == "obo":
+            try:
+                await self._keyring.keep_grant(tool.entry, caller)
+            except Fault as fault:
+                if fault.failed.cause is Cause.SIGN_IN:
+                    return fault.failed
+                raise Problem("unavailable", f"{tool.entry.name} is unavailable: {fault.failed.message}.") from None
+        return None
 
     def _record(self, caller: Caller, tool: Tool, call_id: str, arguments: Object, headers: dict[str, str]) -> Record:
         now = self._ledger.clock()

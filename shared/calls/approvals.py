@@ -21,7 +21,7 @@ def may_decide(caller: Caller, call: Record) -> bool:
         return False
     is_owner = caller.owner == call.caller.owner
     if call.approval.approver == "user":
-        return is_owner
+        return call.is_of(caller)
     return not is_owner and caller.workspace == call.caller.workspace and call.approval.approver in caller.roles
 
 

@@ -11,7 +11,7 @@ def audit_attempt(call: Record, outcome: Outcome, seconds: float) -> None:
     """`call` is as it was before the send. A send after which the attempt goes on leaves no record."""
     if isinstance(outcome, Completed):
         result = "completed"
-    elif isinstance(policy.decide(call, outcome), policy.Wait | policy.NextRound):
+    elif isinstance(policy.decide(call, outcome), policy.Wait | policy.NextRound | policy.Ask):
         return
     else:
         result = policy.cause_of(outcome)

@@ -18,12 +18,14 @@ from .record import Content, Record
 
 UNREADABLE = "tool-gateway/unreadable"
 
-_OWN_WORDS = ("cancelled", "expired", "not_allowed", "circuit_open", "possible_repeat", "input_required")
+_OWN_WORDS = {"cancelled", "expired", "not_allowed", "circuit_open", "possible_repeat", "input_required"}
 
 
 def sealed(call: Record, contents: Contents) -> Record:
     """As it is stored. Any large value that has not been `stowed` stays inside it."""
     known_by = call.fingerprint or jsontext.value_digest(*what_was_asked(call, contents.sealer))
+    if call.caller.token:
+        call = replace(call, caller=replace(call.caller, token=None))
     if call.is_erased:
         return replace(_mapped(call, lambda value: ERASED), headers=None, fingerprint=known_by)
     return replace(

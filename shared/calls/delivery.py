@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from ..api.calls import Progress
 from ..api.statuses import CANCELLED
@@ -14,6 +15,7 @@ from . import states
 from .execution import Executor, Lane, Prepared
 from .ledger import Ledger
 from .record import Record
+from .sign_in import SignInWaits
 
 HEARTBEAT_SECONDS = 2
 ACTIVITY_TIMEOUT_SECONDS = 2000
@@ -27,8 +29,9 @@ class _ClaimLost(Exception):
 
 
 class Delivery:
-    def __init__(self, ledger: Ledger, stored: Stored[Record]) -> None:
+    def __init__(self, ledger: Ledger, stored: Stored[Record], sign_ins: SignInWaits) -> None:
         self._ledger = ledger
+        self._sign_ins = sign_ins
         self._stored = stored
         self._send = states.next_send(stored.value, ledger.clock(), secrets.token_hex(8))
         self._interval = min(HEARTBEAT_SECONDS, ledger.lease / 6)
@@ -67,7 +70,7 @@ class Delivery:
         async def keep(value: dict[str, object] | str) -> str:
             return await self._persist(lambda: ledger.contents.keep(value, call.id, call.caller.owner))
 
-        kept = None
+        kept, outcome = None, await self._persist(partial(self._sign_ins.with_link, call, outcome))
         if isinstance(outcome, Completed):
             outcome = replace(outcome, result=(kept := await keep(outcome.result)))
         elif not isinstance(outcome, Failed):
@@ -75,7 +78,7 @@ class Delivery:
         saved = await self._save(lambda call: states.settled(call, self._send, outcome, ledger.clock(), ledger.lease))
         if saved.value.is_erased:
             await self._persist(lambda: ledger.contents.discard(kept, call.id))
-        return saved
+        return await ledger.recover(saved) if saved.value.question else saved
 
     async def _claim(self, checked: Record) -> None:
         def transition(call: Record) -> Record | None:

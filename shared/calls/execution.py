@@ -14,13 +14,15 @@ from ..api.calls import Progress
 from ..catalog import Tool
 from ..catalog.definitions import definition_fault, input_schema
 from ..fairness import FairSemaphore
+from ..identity.keyring import Keyring, Purpose
 from ..jsontext import Object
 from ..schemas.hiding import declared_arguments
 from ..store import Contents, SealError
 from ..telemetry import audit
 from ..tracing import Span
-from ..upstream import Cause, Completed, Credentials, Failed, Fault, Keyring, Outcome, Ran, Upstreams
+from ..upstream import Cause, Completed, Credentials, Failed, Fault, Outcome, Ran, Upstreams
 from ..upstream.connection import Connection
+from ..upstream.outcomes import TOKEN_REFUSED
 from ..upstream.pool import Upstream
 from . import policy
 from .audit import audit_attempt
@@ -66,7 +68,9 @@ class Executor:
         call, entry, started_at = prepared.record, prepared.tool.entry, self._clock()
         outcome: Outcome
         try:
-            credentials = await self._keyring.credentials(entry, call.caller, open_headers(call, self._contents.sealer))
+            extra = open_headers(call, self._contents.sealer)
+            purpose = Purpose(call.id, call.approval.decided_by if call.approval else None)
+            credentials = await self._keyring.credentials(entry, call.caller, extra, purpose)
             upstream = self._upstreams.of(entry)
         except SealError as error:
             outcome = Failed(Cause.SEALED, str(error), Ran.NOT_SENT)
@@ -156,8 +160,8 @@ class _Sending:
             if not isinstance(outcome, Failed) or outcome.cause in met or not policy.may_resend(call, outcome):
                 return outcome
             met.append(outcome.cause)
-            if outcome.cause is Cause.TOKEN_REJECTED:
-                credentials.renew()
+            if outcome.cause in TOKEN_REFUSED:
+                credentials.renew(outcome)
             elif outcome.cause is Cause.SESSION_LOST:
                 await asyncio.sleep(NEW_SESSION_SECONDS)
 

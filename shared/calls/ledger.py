@@ -12,6 +12,7 @@ from ..api.calls import Call
 from ..api.statuses import AWAITING_APPROVAL
 from ..auth import Caller
 from ..store import Contents, Documents, Store, Stored, StoreError
+from ..store.contents import user_label
 from . import content, states
 from .audit import audit_check, audit_end
 from .claim_watch import ClaimWatch
@@ -43,6 +44,8 @@ class Ledger:
         """Hooks, awaited when a change by this process has ended a call."""
         self.on_change: list[Callable[[Stored[Record]], None]] = []
         """Hooks, called after those for every change that this process makes or meets."""
+        self.has_signed_in: Callable[[Record], Awaitable[bool]] | None = None
+        """For a call that waits for that."""
         self.being_sent: Counter[str] = Counter()
         """The calls that have an activity in this process, of whose changes `on_change` will therefore tell."""
         self.documents = Documents(store, CALLS, Record, self._labels, lambda call: content.sealed(call, contents))
@@ -77,7 +80,7 @@ class Ledger:
     async def read_own(self, caller: Caller, call_id: str) -> Stored[Record] | None:
         """For what a model can reach, where being an admin or an approver counts for nothing."""
         stored = await self.read(call_id)
-        return stored if stored and stored.value.caller.owner == caller.owner else None
+        return stored if stored and stored.value.is_of(caller) else None
 
     async def show(self, call: Record, reader: Caller, *, is_covered: bool = False) -> Call:
         return await content.shown(call, self.contents, reader, self.clock(), is_covered=is_covered)
@@ -111,8 +114,8 @@ class Ledger:
     async def decide(
         self, stored: Stored[Record], transition: Callable[[Record], Record | None]
     ) -> tuple[Stored[Record], bool]:
-        """`change`, for a transition that may set a held call running. It must be indexed as running before it is."""
-        if (after := transition(stored.value)) and after.is_running:
+        """`change`, for a transition that may hold a call or release it. It must be in its new index before it does."""
+        if (after := transition(stored.value)) and after.is_open:
             await self._index.add(after)
         return await self.change(stored, transition)
 
@@ -135,7 +138,19 @@ class Ledger:
         def restart(call: Record) -> Record | None:
             return states.restarted(call, self.clock(), self.lease, even_if_not_due=even_if_not_due)
 
-        return (await self.change(await self.age(stored), restart))[0] if stored.value.is_pending else stored
+        if not stored.value.is_pending:
+            return stored
+        stored = await self.age(stored)
+        if stored.value.question and self.has_signed_in and await self.has_signed_in(stored.value):
+            return (await self.change(stored, lambda call: states.signed_in(call, self.clock(), self.lease)))[0]
+        return (await self.change(stored, restart))[0]
+
+    async def recover_own(self, caller: Caller) -> None:
+        """At once, where the sweep or a reader would do it later."""
+        user = user_label(caller.email)["user"]
+        with suppress(StoreError):
+            async for stored in self._index.scan(OPEN_RUNNING, lambda labels: labels["user"] == user):
+                await self.recover(stored)
 
     async def cancel(self, stored: Stored[Record]) -> Stored[Record]:
         return (await self.change(stored, lambda call: states.cancelled(call, self.clock())))[0]
@@ -173,7 +188,8 @@ class Ledger:
         self._tell(stored)
         if after.needs_worker and (after.run != before.run or not before.needs_worker):
             await self._engine.start(after.id, after.run)
-        if before.is_pending and (not after.is_pending or (after.is_running and not before.is_running)):
+        was_released = before.status == AWAITING_APPROVAL and after.is_running
+        if before.is_pending and (not after.is_pending or was_released):
             await self._index.remove(before)
 
     def _tell(self, stored: Stored[Record]) -> None:

@@ -3,8 +3,19 @@
 from dataclasses import dataclass
 from typing import assert_never
 
-from ..api.calls import CallError, FailureCode
-from ..upstream.outcomes import INTERRUPTED, NO_CONNECTION, RENEWABLE, Cause, Deferred, Failed, NeedsInput, Ran
+from ..api.calls import CallError, FailureCode, Question
+from ..upstream.outcomes import (
+    INTERRUPTED,
+    NO_CONNECTION,
+    RENEWABLE,
+    TOKEN_REFUSED,
+    Cause,
+    Deferred,
+    Failed,
+    NeedsInput,
+    Ran,
+    SignIn,
+)
 from .record import Record, Round
 
 FIRST_RETRY_SECONDS = 0.5
@@ -12,6 +23,8 @@ MAX_RETRY_SECONDS = 30
 FIRST_ROUND_SECONDS = 0.05
 MAX_ROUND_SECONDS = 2
 EXPIRY_SECONDS = 15 * 60
+SIGN_IN_SECONDS = 30 * 60
+"""As long as its link is good for."""
 MAX_KEYED_ERRORS = 5
 """A server that answers a keyed write with an error so often is not going to answer otherwise."""
 
@@ -37,22 +50,31 @@ class Retry:
 
 
 @dataclass(frozen=True, slots=True)
+class Ask:
+    """Nothing ran, and no attempt is spent. The call waits for its user."""
+
+    question: Question
+
+
+@dataclass(frozen=True, slots=True)
 class Fail:
     error: CallError
 
 
-type Step = Wait | NextRound | Retry | Fail
+type Step = Wait | NextRound | Retry | Ask | Fail
 
 _MISCONFIGURED = frozenset(
     {Cause.BLOCKED, Cause.BAD_URL, Cause.NO_SCOPE, Cause.MISSING_VARIABLE, Cause.MISSING_USER_VARIABLE, Cause.SEALED}
-)
+) | {Cause.NO_CLIENT}
+_DENIALS = TOKEN_REFUSED | {Cause.SCOPE_NOT_GRANTED}
 _OUTAGES = NO_CONNECTION | INTERRUPTED | {Cause.CIRCUIT_OPEN, Cause.NO_TOKEN}
 _PASSING = _OUTAGES | {Cause.BUSY, Cause.RATE_LIMITED, Cause.SESSION_LOST, Cause.TIMEOUT, Cause.OUTLASTED, Cause.LOST}
 _CODES: dict[Cause, FailureCode] = {
     **dict.fromkeys(_MISCONFIGURED | NO_CONNECTION, "unreachable"),
-    **dict.fromkeys((Cause.TOKEN_REJECTED, Cause.NO_TOKEN, Cause.FORBIDDEN), "upstream_unauthorized"),
+    **dict.fromkeys((*_DENIALS, Cause.NO_TOKEN, Cause.FORBIDDEN), "upstream_unauthorized"),
     **dict.fromkeys((Cause.TIMEOUT, Cause.OUTLASTED), "timeout"),
     **dict.fromkeys((Cause.UNREADABLE, Cause.SIGN_IN_PAGE), "invalid_response"),
+    Cause.SIGN_IN: "sign_in_required",
     Cause.RATE_LIMITED: "upstream_rate_limited",
     Cause.CIRCUIT_OPEN: "circuit_open",
     Cause.LOST: "outcome_unknown",
@@ -122,11 +144,12 @@ def _next_round(call: Record, outcome: NeedsInput | Deferred, declined: tuple[st
 
 
 def _after_failure(call: Record, failed: Failed) -> Step:
-    cause, pause = failed.cause, backoff(call.attempt)
+    cause, pause, need = failed.cause, backoff(call.attempt), failed.sign_in or SignIn()
 
     def fail(code: FailureCode = _CODES.get(cause, "upstream_error")) -> Fail:  # noqa: B008
         ran = call.may_have_run or failed.ran is Ran.MAYBE
-        return Fail(CallError(code, failed.message, ran, failed.retry_after, failed.required_capabilities))
+        facts = (failed.retry_after, failed.required_capabilities, need.scope, need.claims)
+        return Fail(CallError(code, failed.message, ran, *facts))
 
     def retry(after: float, spare: int = 0) -> Retry | Fail:
         return Retry(after) if call.attempt < call.max_attempts + spare and after <= MAX_RETRY_SECONDS else fail()
@@ -134,11 +157,14 @@ def _after_failure(call: Record, failed: Failed) -> Step:
     if failed.ran is not Ran.MAYBE:
         # A person's approval, or a round that has begun, is too much to throw away for a short outage.
         is_worth_waiting = failed.ran is Ran.NOT_SENT and cause in _OUTAGES and (call.approval or call.round)
+        if cause is Cause.SIGN_IN and call.may_wait_for_sign_in:  # Only the durable lane gets a link.
+            message = f"{failed.message[:1].upper()}{failed.message[1:]}."
+            return Ask(Question("sign_in", "sign_in", message, need.url)) if need.url else Wait()
         if cause is Cause.BUSY or is_worth_waiting:
             return Wait()
         if call.round and not call.repeatable:  # An earlier round was taken, whatever became of this one.
             return fail("outcome_unknown")
-        if cause in _MISCONFIGURED or cause in (Cause.TOKEN_REJECTED, Cause.CIRCUIT_OPEN):
+        if cause in _MISCONFIGURED or cause in (*_DENIALS, Cause.SIGN_IN, Cause.CIRCUIT_OPEN):
             return fail()
         if cause is Cause.RATE_LIMITED and failed.retry_after is not None:
             return retry(failed.retry_after)

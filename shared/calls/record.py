@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import ClassVar, Literal
 
-from ..api.calls import Call, CallError, PendingApproval, Progress, Resolution, SettledBy
+from ..api.calls import Call, CallError, PendingApproval, Progress, ProviderName, Question, Resolution, SettledBy
 from ..api.discovery import Effect
 from ..api.statuses import AWAITING_APPROVAL, RUNNING, HasStatus, Status
 from ..auth import Caller
@@ -68,6 +68,22 @@ class Check:
     """In a row, and apart from outages."""
 
 
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """How a model wrote a call's arguments."""
+
+    format: ProviderName
+    strict: bool | None
+
+
+@dataclass(frozen=True, slots=True)
+class Provisional:
+    """Its server's tools could not be listed, so the call has still to be admitted. This is what that needs."""
+
+    dialect: Dialect | None
+    """None if a program wrote it."""
+
+
 @dataclass(kw_only=True)
 class Record(HasStatus):
     """Never changed in place: `states` makes each new one."""
@@ -97,6 +113,11 @@ class Record(HasStatus):
     created_at: float
     status: Status = RUNNING
     approval: Approval | None = None
+    can_ask_for_sign_in: bool = False
+    """Its caller can put a link to the user, and its server has one."""
+    provisional: Provisional | None = None
+    question: Question | None = None
+    """While it is `awaiting_input`, which is until `due_at` at the latest."""
 
     ready_at: float = 0
     """The next send starts no sooner."""
@@ -145,6 +166,10 @@ class Record(HasStatus):
         return self.is_running or self.check is not None
 
     @property
+    def may_wait_for_sign_in(self) -> bool:
+        return self.can_ask_for_sign_in and (self.repeatable or not self.may_have_run)
+
+    @property
     def is_in_doubt(self) -> bool:
         """Only a person can now say whether it changed anything. The list, the alert and retention all go by this."""
         may_have_written = self.error is not None and self.error.may_have_run and self.effect != "read"
@@ -158,6 +183,9 @@ class Record(HasStatus):
     def shown_content(self) -> tuple[Content | None, ...]:
         """What showing it will open."""
         return self.arguments if self.status == AWAITING_APPROVAL else None, self.result, self.late_result
+
+    def is_of(self, caller: Caller) -> bool:
+        return caller.is_owner(self.caller.owner, self.caller.oid)
 
     def facts(self) -> dict[str, str | None]:
         """For an audit record."""
@@ -185,6 +213,7 @@ class Record(HasStatus):
             conversation=self.conversation,
             settled_by=self.settled_by,
             resolution=self.resolution,
+            questions=[self.question] if self.question else None,
         )
 
 

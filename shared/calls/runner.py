@@ -6,13 +6,14 @@ import asyncio
 from .. import memory
 from ..store import Stored
 from ..upstream import Fault
-from . import states
+from . import content, states
 from .admission import Admission, Objection
 from .delivery import Delivery
 from .execution import Executor
 from .ledger import Ledger
 from .record import Record
 from .shares import ACTIVITIES, Shares
+from .sign_in import SignInWaits
 from .verifier import Verifier
 
 _FIRST_PAUSE_SECONDS = 0.1
@@ -20,7 +21,10 @@ _LINE_SPACING_SECONDS = 0.25
 
 
 class Runner:
-    def __init__(self, ledger: Ledger, admission: Admission, executor: Executor, verifier: Verifier) -> None:
+    def __init__(
+        self, ledger: Ledger, admission: Admission, executor: Executor, verifier: Verifier, sign_ins: SignInWaits
+    ) -> None:
+        self._sign_ins = sign_ins
         self._ledger = ledger
         self._admission = admission
         self._executor = executor
@@ -86,12 +90,21 @@ class Runner:
         return stored
 
     async def _send(self, stored: Stored[Record]) -> Stored[Record]:
-        ledger, delivery = self._ledger, Delivery(self._ledger, stored)
+        ledger = self._ledger
         try:
+            if stored.value.provisional:
+                stored = await self._admit(stored)
+                if stored.value.provisional or not stored.value.is_running:
+                    return stored
             checked = await self._admission.readmit(stored.value)
         except Fault as fault:
-            return await delivery.settle(fault.failed)
+            return await Delivery(ledger, stored, self._sign_ins).settle(fault.failed)
         if isinstance(checked, Objection):
             code, message, now = checked.code, checked.message, ledger.clock()
             return (await ledger.change(stored, lambda call: states.refused(call, code, message, now)))[0]
-        return await delivery.run(self._executor, checked)
+        return await Delivery(ledger, stored, self._sign_ins).run(self._executor, checked)
+
+    async def _admit(self, stored: Stored[Record]) -> Stored[Record]:
+        ledger = self._ledger
+        checked = await content.stowed(await self._admission.admit_late(stored.value), ledger.contents)
+        return (await ledger.decide(stored, lambda call: states.admitted(call, checked)))[0]

@@ -60,8 +60,10 @@ class Calls:
                     return await self._run_inline(admitted, wait)
             raise no_room()
         stored, created = await self._ledger.accept(call)
-        if not created and await fingerprint(stored.value, sealer) != await fingerprint(call, sealer):
-            raise key_conflict()
+        if not created:
+            is_same = await fingerprint(stored.value, sealer) == await fingerprint(call, sealer)
+            if not (is_same and stored.value.is_of(call.caller)):
+                raise key_conflict()
         return await self._follow(stored, wait)
 
     async def wait(
@@ -89,16 +91,14 @@ class Calls:
 
     async def cancel(self, caller: Caller, call_id: str) -> Call:
         stored = await self.find(caller, call_id)
-        if stored.value.caller.owner != caller.owner and not caller.is_admin:
+        if not stored.value.is_of(caller) and not caller.is_admin:
             raise Problem("forbidden", "Only its owner or an admin can cancel a call. An approver can deny it.")
         return await self.show((await self._ledger.cancel(stored)).value, caller)
 
     async def find(self, caller: Caller, call_id: str) -> Stored[Record]:
         """For its owner, its approvers and admins. Anyone else gets the answer of a missing one."""
         stored = await self._ledger.read(call_id)
-        if stored and (
-            stored.value.caller.owner == caller.owner or caller.is_admin or may_decide(caller, stored.value)
-        ):
+        if stored and (stored.value.is_of(caller) or caller.is_admin or may_decide(caller, stored.value)):
             return stored
         raise Problem("unknown_call", "There is no such call. Only durable calls are kept, and only for a time.")
 

@@ -1,10 +1,11 @@
 """Every change that a call's record can undergo, as pure functions. Each returns None where it does not apply.
 
     awaiting_approval ──► running ──► completed
-            │                │
-            └──────┬─────────┘
-                   ▼
-           failed, cancelled
+                           ▲   │
+                           │   ▼
+                       awaiting_input           and from any open state: failed, cancelled
+
+A call that was accepted before its tool could be listed may also go from `running` to `awaiting_approval`.
 
 A final state never changes; only `late_result` and `resolution` may be added to it.
 
@@ -30,9 +31,10 @@ from dataclasses import replace
 from typing import NamedTuple, assert_never
 
 from ..api.calls import CallError, FailureCode, Progress
-from ..api.statuses import AWAITING_APPROVAL, CANCELLED, COMPLETED, FAILED, RUNNING, Status
+from ..api.statuses import AWAITING_APPROVAL, AWAITING_INPUT, CANCELLED, COMPLETED, FAILED, RUNNING, Status
+from ..errors import ProblemCode
 from ..upstream import Cause, Completed, Deferred, Failed, NeedsInput, Outcome, Ran
-from .policy import EXPIRY_SECONDS, Fail, NextRound, Retry, Wait, cause_of, decide
+from .policy import EXPIRY_SECONDS, SIGN_IN_SECONDS, Ask, Fail, NextRound, Retry, Wait, cause_of, decide
 from .record import AttemptEntry, Check, Claim, Record
 
 _CHECKING = Progress(0, message="The answer was lost. Checking whether the call took effect.")
@@ -104,6 +106,8 @@ def expired(call: Record, now: float) -> Record | None:
     """A call has waited too long, for a person or to be sent."""
     if call.status == AWAITING_APPROVAL and call.approval and now > call.approval.expires_at:
         return refused(call, "expired", "nobody approved it in time", now)
+    if call.status == AWAITING_INPUT and now > call.due_at:
+        return refused(call, "expired", "the user did not sign in in time", now)
     if call.is_running and call.check is None and now > call.ready_at + EXPIRY_SECONDS:
         return refused(call, "expired", f"it could not be sent within {EXPIRY_SECONDS // 60} minutes", now)
     return None
@@ -127,11 +131,18 @@ def postponed(call: Record, until: float, lease: float) -> Record | None:
     return replace(call, due_at=until + lease)
 
 
-def refused(call: Record, code: FailureCode, message: str, now: float) -> Record | None:
+def refused(call: Record, code: FailureCode | ProblemCode, message: str, now: float) -> Record | None:
     """Fail a call between sends."""
     if not call.is_open or call.claim or call.check:
         return None
     return _failed(call, _closed(call.attempts, now, code), CallError(code, message, call.may_have_run), now, lease=0)
+
+
+def turned_away(call: Record, failed: Failed, now: float) -> Record:
+    """Fail a call that has not been accepted."""
+    step = decide(call, failed)
+    assert isinstance(step, Fail)
+    return ended(call, FAILED, now, error=step.error)
 
 
 def cancelled(call: Record, now: float) -> Record | None:
@@ -153,6 +164,20 @@ def decided(call: Record, approved: bool, by: str, reason: str | None, now: floa
     if approved:
         return replace(call, approval=approval, status=RUNNING, ready_at=now, due_at=now + lease)
     return refused(replace(call, approval=approval), "denied", f"{by} denied it{f': {reason}' if reason else ''}", now)
+
+
+def signed_in(call: Record, now: float, lease: float) -> Record | None:
+    if call.status != AWAITING_INPUT:
+        return None
+    return replace(call, status=RUNNING, question=None, ready_at=now, due_at=now + lease)
+
+
+def admitted(call: Record, checked: Record) -> Record | None:
+    """A provisional call has met every check, and `checked` is what it would have been if it had been made just now."""
+    if not call.is_running or call.provisional is None:
+        return None
+    run = call.run + (not checked.is_running)
+    return replace(checked, created_at=call.created_at, run=run, revision=call.revision, is_erased=call.is_erased)
 
 
 type _Attempts = tuple[AttemptEntry, ...]
@@ -185,6 +210,9 @@ def _stepped(
     match step := decide(call, outcome):
         case Wait():
             return None
+        case Ask():  # Its orchestration ends here, so the next needs a number of its own.
+            call = replace(call, attempts=attempts[:-1], claim=None, round=None, progress=None, run=call.run + 1)
+            return replace(call, status=AWAITING_INPUT, question=step.question, due_at=now + SIGN_IN_SECONDS)
         case Fail():
             return _failed(call, _closed(attempts, now, cause), step.error, now, lease)
         case Retry():
@@ -218,6 +246,6 @@ def ended(
     final.status, final.finished_at, final.attempts, final.error = status, now, attempts or call.attempts, error
     if result:
         final.result, final.is_error = result.result, result.is_error
-    final.claim = final.check = final.round = final.progress = None
+    final.claim = final.check = final.round = final.progress = final.question = None
     final.may_have_run = error.may_have_run if error else True
     return final

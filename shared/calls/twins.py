@@ -76,6 +76,7 @@ class Twins:
         others = [each for each, turn in entries.items() if each != call.id and (turn is None or turn != turn_id)]
         records = dict(zip(others, await asyncio.gather(*map(self._read, others)), strict=True))
         earlier = [each for each in records.values() if each and await fingerprint(each.value, self._sealer) == name]
+        earlier = [each for each in earlier if each.value.is_of(call.caller)]
         now = self._ledger.clock()
         joinable = [each for each in earlier if each.value.is_open or _has_just_completed(each.value, now)]
         doubtful = [each for each in earlier if _may_be_repeated(each.value, now)]

@@ -23,6 +23,7 @@ _ADVICE = {
     "expired": "Ask the user whether it is still wanted.",
     "not_allowed": "Tell the user that they do not have access to it.",
     "input_required": "Tell the user that the tool needs an answer from them, which cannot be given here.",
+    "sign_in_required": "Tell the user that they must sign in to that system first. You cannot do it for them.",
     "upstream_unauthorized": "Tell the user that access to that system was refused; trying again will not help.",
 }
 _IF_IT_MAY_HAVE_RUN = (
@@ -110,4 +111,6 @@ def explain_wait(call: Call) -> str:
     if call.approval:
         who = "the user" if call.approval.approver == "user" else f"someone with the role {call.approval.approver}"
         state = f"has not run: it is waiting for {who} to approve it, which you cannot do. Tell the user"
+    elif call.questions:
+        state = "has not run: it is waiting for the user to sign in, and will then go on by itself. Tell the user"
     return f'The call {state}. Do not make it again. For its result, call {READ_RESULT} with handle "{call.id}".'

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from ..auth import Caller
+from ..identity import Keyring
 from ..registry import Entry, Rejected, slug
 from ..settings import Settings
 from ..store import StoreError
-from ..upstream import Cause, Fault, Keyring
+from ..upstream import Cause, Fault
 from ..upstream.outcomes import unsent
 from .access import denial, holds_any, server_denial
 from .listing import Listing
@@ -95,6 +96,8 @@ class Catalog:
         personal = await self._personal_listing(entry, caller) if entry.may_vary else None
         server = personal.named(ChainMap({}, index.owners), self._settings) if personal else index.servers[server_id]
         tool = server.by_own_name.get(own_name)
+        if server.listing.needs_sign_in:
+            raise Fault(server.listing.needs_sign_in)
         if tool is None and server.listing.error:
             raise unsent(Cause.UNREACHABLE, server.listing.error)
         return None if tool is None or denial(caller, tool) else tool

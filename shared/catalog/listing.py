@@ -12,7 +12,8 @@ from ..pacing import paced, timeout_less_pauses
 from ..registry import Entry
 from ..telemetry import log_unexpected
 from ..text import one_line
-from ..upstream import Cause, Credentials, Fault, Upstreams
+from ..upstream import Cause, Credentials, Failed, Fault, Ran, Upstreams
+from ..upstream.outcomes import SignIn
 from .definitions import definition_fault
 
 KEEP_STALE_SECONDS = 600
@@ -34,12 +35,17 @@ class Listing:
     """The bytes of `tools` and `omitted`. 0 in a listing from before the limits, whose tools are checked again."""
     instructions: str | None = None
     """Empty if the server has none. None if they have not been heard yet."""
+    sign_in: SignIn | None = None
+
+    @property
+    def needs_sign_in(self) -> Failed | None:
+        return Failed(Cause.SIGN_IN, self.error or "", Ran.NOT_SENT, sign_in=self.sign_in) if self.sign_in else None
 
     def failed(self, error: str, cause: Cause | None = None) -> "Listing":
         """A server that stops answering keeps its tools for a while: most outages are short."""
         now = time.time()
         kept = self if now - self.listed_at < KEEP_STALE_SECONDS else Listing()
-        return replace(kept, checked_at=now, error=error, cause=cause)
+        return replace(kept, checked_at=now, error=error, cause=cause, sign_in=None)
 
 
 NOT_LISTED = Listing(error="it has not been listed yet")
@@ -60,6 +66,8 @@ async def list_server(
                 offered = await upstreams.of(entry).connection.list_tools(credentials)
             listing = await _sift(offered.tools, previous if previous.size else like or Listing())
     except Fault as fault:
+        if fault.failed.sign_in:
+            return replace(Listing().failed(fault.failed.message, Cause.SIGN_IN), sign_in=fault.failed.sign_in)
         return previous.failed(fault.failed.message, fault.failed.cause)
     except TimeoutError:
         return previous.failed(f"no answer in {seconds:.0f} s", Cause.UNREACHABLE)

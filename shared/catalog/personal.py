@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections import ChainMap, OrderedDict
-from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
@@ -12,6 +11,7 @@ from ..registry import Entry
 from ..settings import Settings
 from ..singleflight import SingleFlight
 from ..upstream import Cause, Credentials, Upstreams
+from ..upstream.credentials import Identity
 from . import names
 from .listing import Listing, list_server
 from .pins import Pins
@@ -23,6 +23,9 @@ MAX_CACHED_LISTINGS = 20_000
 _CONTENT = attrgetter("size", "instructions", "omitted", "tools")
 _RETRY_SECONDS = 15
 _FAILING_TIMEOUT_SECONDS = 0.1
+
+type _Key = tuple[str, str, Identity]
+"""The server's id and `Url`, and who is asking."""
 
 
 @dataclass(slots=True, eq=False)
@@ -63,7 +66,7 @@ class PersonalListings:
         self._pins = pins
         self._settings = settings
         self._upstreams = upstreams
-        self._cache: OrderedDict[Hashable, PersonalListing] = OrderedDict()
+        self._cache: OrderedDict[_Key, PersonalListing] = OrderedDict()
         self._shared: dict[str, list[_Shared]] = {}
         self._bytes = 0
         self._flights: SingleFlight[PersonalListing] = SingleFlight()
@@ -71,6 +74,8 @@ class PersonalListings:
     async def of(self, entry: Entry, credentials: Credentials) -> PersonalListing:
         key = (entry.id, entry.url, credentials.identity)
         cached = self._cache.get(key)
+        if cached and cached.listing.sign_in:  # The user may have done so just now, on any instance.
+            cached = None
         if cached and cached.entry == entry:
             self._cache.move_to_end(key)
             lifetime = min(self._settings.refresh_seconds, _RETRY_SECONDS if cached.listing.error else math.inf)
@@ -89,19 +94,19 @@ class PersonalListings:
         late = (usable.listing if usable else Listing()).failed(reason, Cause.UNREACHABLE)
         return self._keep(key, entry, late)
 
-    def forget(self, server_id: str) -> None:
-        for key in [key for key, each in self._cache.items() if each.entry.id == server_id]:
+    def forget(self, server_id: str, owner: str | None = None) -> None:
+        for key in [key for key in self._cache if key[0] == server_id and owner in (None, key[2].person[0])]:
             self._release(self._cache.pop(key))
 
     async def _list(
-        self, key: Hashable, entry: Entry, credentials: Credentials, old: PersonalListing | None
+        self, key: _Key, entry: Entry, credentials: Credentials, old: PersonalListing | None
     ) -> PersonalListing:
         previous = old.listing if old else Listing()
         like = next((each.listing for each in reversed(self._shared.get(entry.id, [])) if each.listing.tools), None)
         listing = await list_server(self._upstreams, entry, credentials, previous, TIMER_TIMEOUT_SECONDS, like)
         return self._keep(key, entry, await self._pins.screen(entry, listing, previous, is_per_user=True))
 
-    def _keep(self, key: Hashable, entry: Entry, listing: Listing) -> PersonalListing:
+    def _keep(self, key: _Key, entry: Entry, listing: Listing) -> PersonalListing:
         known = self._shared.setdefault(entry.id, [])
         shared = next((each for each in known if _is_same(each.listing, listing)), None)
         if shared is None:

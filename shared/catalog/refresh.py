@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..api.limits import MAX_SNAPSHOT_BYTES
+from ..identity import Keyring
 from ..registry import Entry, RegistryError
 from ..registry.sources import Source, choose_sources
 from ..settings import Settings
@@ -14,7 +15,7 @@ from ..singleflight import SingleFlight
 from ..store import ANY, Conflict, Documents, Sealer, SealError, Store, Stored, StoreError, Unreadable
 from ..telemetry import audit, log
 from ..text import one_line
-from ..upstream import Cause, Fault, Keyring, Upstreams
+from ..upstream import Cause, Fault, Upstreams
 from .listing import Listing, list_server
 from .pins import Pins
 from .snapshot import Confirmation, Index, Snapshot, has_newest_seal, seal_entries

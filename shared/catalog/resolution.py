@@ -7,13 +7,24 @@ from rapidfuzz import fuzz, process
 
 from ..errors import Problem
 from ..pacing import paced
+from ..registry import Entry
 from ..text import one_line
+from ..upstream import Failed
 from .access import denial
 from .names import has_prefix, prefix_of
 from .tools import Server, Tool
 from .view import View
 
 _SUGGESTIONS = 3
+
+
+class NeedsSignIn(Problem):
+    """The name is that of a server whose tools cannot be listed until its user has signed in."""
+
+    def __init__(self, entry: Entry, failed: Failed) -> None:
+        super().__init__("unavailable", f"{entry.name} is unavailable: {failed.message}.")
+        self.entry = entry
+        self.failed = failed
 
 
 async def resolve(view: View, name: str, holder: str | None, *, named_server: bool, bare: bool) -> Tool:
@@ -48,6 +59,8 @@ def _silent_rival(view: View, tool: Tool, bare: bool) -> Server | None:
 
 
 def _unavailable(server: Server) -> Problem:
+    if failed := server.listing.needs_sign_in:
+        return NeedsSignIn(server.entry, failed)
     return Problem("unavailable", f"{server.entry.name} is unavailable: {server.listing.error}.")
 
 

@@ -68,7 +68,7 @@ def has_newest_seal(snapshot: Snapshot, sealer: Sealer) -> bool:
 
 def is_shared(entry: Entry, settings: Settings) -> bool:
     """Whether the gateway can list the server as itself, for everyone."""
-    return entry.enabled and not entry.per_user_tools and entry.variables <= settings.variables.keys()
+    return entry.enabled and not entry.is_listed_per_user and entry.variables <= settings.variables.keys()
 
 
 @dataclass(eq=False)

@@ -152,6 +152,12 @@ def build_server(
     return Server(entry, listing, tools, {tool.own_name: tool for tool in tools.values()}, {})
 
 
+def stand_in(name: str, entry: Entry, settings: Settings) -> Tool:
+    """For a tool that cannot be listed yet. It is a write until more is known, and is never sent."""
+    tool = _tool(name, {"name": name, "inputSchema": {"type": "object"}}, entry, Listing(), settings)
+    return replace(tool, effect="write", repeatable=False, approval=None, rule=_NO_RULE)
+
+
 def unmatched_rules(entry: Entry, listing: Listing) -> list[str]:
     names = [tool["name"] for tool in listing.tools] if entry.tools else []
     return [pattern for pattern in entry.tools if not any(_matches(name, pattern) for name in names)]

@@ -39,8 +39,8 @@ class View:
         return [tool for tool in found if tool and not denial(self.caller, tool)]
 
     def unavailable(self) -> list[Unavailable]:
-        failing = [(server.entry.id, server.listing.error) for server in self.servers if server.listing.error]
-        return [Unavailable(*each) for each in (*failing, *((each.id, each.reason) for each in self.rejected))]
+        failing = [_unavailable(server) for server in self.servers if server.listing.error]
+        return [*failing, *(Unavailable(each.id, each.reason, "invalid") for each in self.rejected)]
 
     def omitted(self) -> list[Omitted]:
         return [
@@ -57,3 +57,10 @@ class View:
 
         invalid = [ServerStatus(each.id, each.name, "invalid", 0, each.reason) for each in self.rejected]
         return [*map(status, self.servers), *invalid]
+
+
+def _unavailable(server: Server) -> Unavailable:
+    reason = server.listing.error or ""
+    if need := server.listing.sign_in:
+        return Unavailable(server.entry.id, reason, "sign_in_required", need.scope, need.claims)
+    return Unavailable(server.entry.id, reason, "unavailable")

@@ -20,6 +20,7 @@ async def check_documents(gateway: Gateway) -> Check:
         gateway.twins.documents,
         gateway.variables.documents,
         gateway.pins.documents,
+        gateway.keyring.grants.documents,
     ]
     suspects: list[tuple[Documents[Any], Listed]] = []
     for documents in kinds:

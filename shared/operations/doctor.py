@@ -22,6 +22,7 @@ from ..registry.versions import VERSIONS
 from ..store import StoreError
 from ..upstream import Cause, Fault
 from .damage import check_documents
+from .explain import identity_of
 
 _SET_THE_VARIABLE = "Give the variable a value, or take it out of the entry."
 _CORRECT_THE_RULE = "Correct the rule in the entry's Tools."
@@ -33,6 +34,9 @@ _FIXES: dict[str | None, str] = {
     Cause.BLOCKED: "Use an HTTPS address that is public, or name the host in MCP_ALLOWED_HOSTS or MCP_PRIVATE_HOSTS.",
     Cause.NO_SCOPE: "Set Scope in the entry, or MCP_DEFAULT_SCOPE.",
     Cause.NO_TOKEN: "Check Scope, and that the gateway's identity (locally, `az login`) can get a token for it.",
+    Cause.NO_CLIENT: "For obo, set GATEWAY_CLIENT_ID. For oauth, register the gateway there and set OAuthClientId.",
+    Cause.SIGN_IN: "Sign in with `tool-gateway connect`; or, for obo, grant consent and call with your own token.",
+    Cause.SCOPE_NOT_GRANTED: "Have the authorization server grant that scope, then sign out and in again.",
     Cause.TOKEN_REJECTED: _CHECK_ACCESS,
     Cause.FORBIDDEN: _CHECK_ACCESS,
     Cause.SIGN_IN_PAGE: "Have the server take bearer tokens in place of a person's sign-in, and set AuthEnabled.",
@@ -162,18 +166,42 @@ async def _server(gateway: Gateway, entry: Entry, caller: Caller) -> Check:
     if isinstance(server, Failure):
         if server.cause == Cause.MISSING_USER_VARIABLE:
             return Check(name, True, f"not tried: it needs each user's own key, and {caller.email} has none")
+        if server.cause == Cause.SIGN_IN:
+            return await _signed_out(gateway, entry, caller, server)
         if server.cause == Cause.MISSING_VARIABLE and entry.workspaces and caller.workspace not in entry.workspaces:
             return Check(name, True, f"not tried from outside its workspaces: {server.error}")
         return Check(name, False, server.error, server.fix)
     served = (await gateway.snapshots.current()).servers.get(entry.id)
     if served and served.listing.cause == Cause.OVERSIZED and served.listing.error:
         return Check(name, False, served.listing.error, "Have it list fewer or smaller tools, or disable a server.")
-    found, fix = [f"{len(server.tools)} tools"], None
+    found, fix = [f"{len(server.tools)} tools", *filter(None, [identity_of(entry)])], None
     if faults := [*_faults(server), *faults_in_server(server)]:
         found, fix = faults, "Correct the tool on its server, or the rule in the entry's Tools."
     elif entry.pinned and (held := await _held(gateway, entry)):
         found, fix = [f"held for review: {', '.join(held)}"], "Review the changes with `tool-gateway pins`."
     return Check(name, fix is None, "; ".join([*found, *_advice(server)]), fix)
+
+
+async def _signed_out(gateway: Gateway, entry: Entry, caller: Caller, failure: Failure) -> Check:
+    """As much as can be tried with no user's token."""
+    name = f"server {entry.id}"
+    try:
+        if entry.user_auth == "oauth":
+            issuer = await gateway.sign_ins.issuer_of(entry, caller)
+            detail = f"not tried: users sign in at {issuer}, and {caller.email} has not"
+            only_by_command = "; with no GATEWAY_OAUTH_REDIRECT_URI, only `tool-gateway connect` can"
+            return Check(name, True, detail + ("" if gateway.settings.oauth_redirect_uri else only_by_command))
+        if caller.token:
+            return Check(name, False, failure.error, failure.fix)
+        await gateway.keyring.on_behalf.assertion.get()
+    except Fault as fault:
+        fix = _FIXES.get(fault.failed.cause, "")
+        if fault.failed.cause is Cause.NO_TOKEN and entry.user_auth == "oauth":
+            fix = "Check that the server is up, and publishes its protected resource metadata."
+        return Check(name, False, fault.failed.message, fix)
+    except StoreError as error:
+        return Check(name, False, str(error), "Mend the store.")
+    return Check(name, True, "not tried: it needs a user's own token; the gateway's identity can ask for an exchange")
 
 
 async def _held(gateway: Gateway, entry: Entry) -> list[str]:

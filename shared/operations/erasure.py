@@ -1,4 +1,4 @@
-"""Erasing a user: their content and variables, in every workspace. What keeps a write from repeating stays."""
+"""Erasing a user: their content, variables and tokens, in every workspace. What keeps a write from repeating stays."""
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
@@ -55,4 +55,6 @@ async def erase_user(gateway: Gateway, email: str, workspace: str | None) -> Era
         if is_theirs(item):
             await store.delete(item.key)
     variables = await gateway.variables.erase([Caller(email=email, workspace=each) for each in workspaces])
-    return Erasure(cancelled, calls, turns, results, variables)
+    grants = await gateway.keyring.grants.erase(email)
+    gateway.keyring.user_tokens.forget(Caller(email=email))
+    return Erasure(cancelled, calls, turns, results, variables, grants)

@@ -7,6 +7,7 @@ from ..catalog import Tool, denial
 from ..catalog.access import server_denial
 from ..gateway import Gateway
 from ..pacing import paced
+from ..registry import Entry
 from ..registry.entries import value_of
 from ..registry.entry import slug
 
@@ -20,9 +21,12 @@ async def explain(gateway: Gateway, asked: ExplainRequest, request_id: str) -> E
     async for entry in paced(index.registry.entries.values(), "explain"):
         server = found.get(entry.id)
         reason = server_denial(user, entry)
-        if not reason and server and server.status == "unavailable":
-            reason = f"the server is unavailable: {server.listing.error}"
-        servers.append(ServerVerdict(entry.id, reason is None, reason))
+        is_allowed = reason is None
+        if is_allowed and server and server.listing.sign_in and entry.user_auth == "obo":
+            reason = "its tools can be listed only with the user's own token"
+        elif is_allowed and server and server.status == "unavailable":
+            is_allowed, reason = False, f"the server is unavailable: {server.listing.error}"
+        servers.append(ServerVerdict(entry.id, is_allowed, reason, identity_of(entry)))
         if server:
             tools += [
                 _verdict(user, tool)
@@ -47,6 +51,14 @@ async def explain(gateway: Gateway, asked: ExplainRequest, request_id: str) -> E
             each for each in servers if each.server not in found or not found[each.server].tools
         ]
     return Explanation(servers, tools)
+
+
+def identity_of(entry: Entry) -> str | None:
+    ways = {"obo": f"on-behalf-of, for {entry.scope}", "oauth": "OAuth, by the user's own sign-in", None: None}
+    return (
+        " and ".join(filter(None, ["a signed identity" if entry.signed_identity else None, ways[entry.user_auth]]))
+        or None
+    )
 
 
 def _verdict(user: Caller, tool: Tool) -> ToolVerdict:

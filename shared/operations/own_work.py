@@ -26,7 +26,7 @@ async def own_calls(gateway: Gateway, caller: Caller, query: ListQuery) -> OwnCa
 async def own_turns(gateway: Gateway, caller: Caller, query: ListQuery) -> OwnTurns:
     async def find(turn_id: str) -> Found[tuple[TurnRecord, list[Record]]] | None:
         stored = await gateway.turns.documents.read(turn_id)
-        if stored is None or (turn := stored.value).owner != caller.owner or is_stop_mark(turn):
+        if stored is None or not caller.is_owner((turn := stored.value).owner, turn.oid) or is_stop_mark(turn):
             return None
         calls = await gateway.calls.current(caller.owner, await gateway.turns.records(turn))
         content: list[object] = [each for call in calls for each in call.shown_content]

@@ -65,7 +65,8 @@ def parse_entry(document: Any) -> Entry:
     if _is_disabled(document):
         return entry.model_copy(update={"enabled": False})
     if entry.enabled:
-        refuse_placeholders({"Url": entry.url} | {f"Headers.{name}": value for name, value in entry.headers.items()})
+        texts = {"Url": entry.url, "OAuthClientSecret": entry.oauth_client_secret or ""}
+        refuse_placeholders(texts | {f"Headers.{name}": value for name, value in entry.headers.items()})
     return entry
 
 

@@ -3,9 +3,11 @@
 import re
 import unicodedata
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
+    BeforeValidator,
     Field,
     field_validator,
     model_validator,
@@ -13,7 +15,7 @@ from pydantic import (
 from yarl import URL
 
 from .. import jsontext
-from ..settings import MAX_ATTEMPTS, Texts
+from ..settings import MAX_ATTEMPTS, Texts, lower
 from ..text import is_one_line
 from .environments import applies_to
 from .fields import Approver, Count, Fields, Flag, LowerSet, Seconds, as_flag
@@ -39,12 +41,21 @@ def slug(name: str) -> str:
     return "_".join(re.findall("[a-z0-9]+", plain.lower())) or f"server_{jsontext.digest(name)[:8]}"
 
 
+def _words(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(word for text in texts for word in text.split())
+
+
 class Entry(Fields):
     name: str = Field(alias="Name", min_length=1, max_length=100)
     url: str = Field(alias="Url", max_length=2000, repr=False)
     roles: LowerSet = Field(frozenset(), alias="roles")
     auth_enabled: Flag = Field(False, alias="AuthEnabled")
     scope: str | None = Field(None, alias="Scope")
+    signed_identity: Flag = Field(False, alias="SignedIdentity")
+    user_auth: Annotated[Literal["obo", "oauth"], BeforeValidator(lower)] | None = Field(None, alias="UserAuth")
+    oauth_client_id: str | None = Field(None, alias="OAuthClientId", min_length=1)
+    oauth_client_secret: str | None = Field(None, alias="OAuthClientSecret", min_length=1, repr=False)
+    oauth_scopes: Annotated[Texts, AfterValidator(_words)] | None = Field(None, alias="OAuthScopes")
     enabled: Flag = Field(True, alias="Enabled")
     environments: LowerSet | None = Field(None, alias="Environment")
     workspaces: Texts | None = Field(None, alias="Workspaces")
@@ -74,9 +85,13 @@ class Entry(Fields):
         return frozenset(name for value in self.headers.values() for name in variables_in(value))
 
     @property
+    def is_listed_per_user(self) -> bool:
+        return self.per_user_tools or self.user_auth is not None
+
+    @property
     def may_vary(self) -> bool:
         """Whether its tools might differ from one caller to the next."""
-        return self.per_user_tools or bool(self.variables)
+        return self.is_listed_per_user or bool(self.variables)
 
     def is_for(self, environment: str) -> bool:
         return applies_to(self.environments, environment)
@@ -123,6 +138,19 @@ class Entry(Fields):
             raise ValueError(f"the prefix {RESERVED_PREFIX!r} is kept for the built-in tools: set another Prefix")
         if self.auth_enabled and "authorization" in map(str.lower, self.headers):
             raise ValueError("AuthEnabled and an Authorization header cannot both be sent")
+        return self
+
+    @model_validator(mode="after")
+    def _check_user_auth(self) -> Self:
+        if self.user_auth and (self.auth_enabled or "authorization" in map(str.lower, self.headers)):
+            raise ValueError("UserAuth sends the user's token, so it cannot stand beside AuthEnabled or Authorization")
+        if self.user_auth == "obo" and not (self.scope or "").strip():
+            raise ValueError("UserAuth obo needs a Scope")
+        if self.user_auth == "oauth" and self.oauth_client_secret:
+            if not self.oauth_client_id:
+                raise ValueError("OAuthClientSecret needs an OAuthClientId")
+            if any("." in name for name in variables_in(self.oauth_client_secret)):
+                raise ValueError("OAuthClientSecret cannot be a user's variable")
         return self
 
 

@@ -10,9 +10,9 @@ MAX_VALUE_LENGTH = 8000
 
 _TOKEN = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]{1,100}")
 _RESERVED = re.compile(
-    r"x-user-.*|x-workspace-id|x-request-id|trace(parent|state)|x-ms-client-principal.*|x-forwarded-.*|forwarded"
-    r"|mcp-.*|last-event-id|host|accept(-encoding)?|content-.*|connection|keep-alive|transfer-encoding|te|trailer"
-    r"|upgrade|expect|proxy-.*"
+    r"x-user-.*|x-gateway-identity|x-workspace-id|x-request-id|trace(parent|state)|x-ms-client-principal.*"
+    r"|x-forwarded-.*|forwarded|mcp-.*|last-event-id|host|accept(-encoding)?|content-.*|connection"
+    r"|keep-alive|transfer-encoding|te|trailer|upgrade|expect|proxy-.*"
 )
 _CREDENTIALS = ("authorization", "cookie")
 

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 from urllib.parse import quote
 
@@ -47,6 +47,7 @@ class Sealed:
     values: dict[str, str]
     user: str | None = None
     """A digest of the user's address, by which all of theirs can be found."""
+    oid: str | None = None
 
 
 def fill(template: str, values: Mapping[str, str]) -> str:
@@ -93,24 +94,26 @@ class Variables:
         self._store = store
         self.documents = Documents(store, FOLDER, Sealed, lambda sealed: {"user": sealed.user} if sealed.user else {})
         self._sealer = sealer
-        self._cache: LRUCache[str, tuple[float, dict[str, str]]] = LRUCache(10_000)
-        self._reads: SingleFlight[dict[str, str]] = SingleFlight()
+        self._cache: LRUCache[str, tuple[float, Sealed]] = LRUCache(10_000)
+        self._reads: SingleFlight[Sealed] = SingleFlight()
 
     async def own_values(self, entry: Entry, caller: Caller) -> dict[str, str]:
         """Those of the entry's variables that the caller or their workspace has a value for."""
         values: dict[str, str] = {}
         if caller.workspace and any("." not in name for name in entry.variables):
-            values |= await self._values(workspace_scope(caller.workspace))
+            values |= (await self._opened(workspace_scope(caller.workspace))).values
         if any("." in name for name in entry.variables):
-            values |= {f"USER.{name}": value for name, value in (await self._values(user_scope(caller))).items()}
+            own = await self._opened(user_scope(caller))
+            if not caller.is_other_than(own.oid):
+                values |= {f"USER.{name}": value for name, value in own.values.items()}
         return {name: value for name, value in values.items() if name in entry.variables}
 
-    async def names(self, scope: str) -> list[str]:
+    async def names(self, scope: str, user: Caller | None = None) -> list[str]:
         stored = await self.documents.read(scope)
-        return sorted(stored.value.values) if stored else []
+        return sorted(stored.value.values) if stored and not (user and user.is_other_than(stored.value.oid)) else []
 
-    async def set(self, scope: str, name: str, value: str | None, email: str | None = None) -> None:
-        """None removes it. `email` is for a user's own."""
+    async def set(self, scope: str, name: str, value: str | None, user: Caller | None = None) -> None:
+        """None removes it. `user` is for a user's own."""
         if not re.fullmatch(VARIABLE_NAME, name):
             raise Problem(
                 "invalid_request", "A variable's name has up to 64 letters, digits and _, and no digit first."
@@ -129,7 +132,7 @@ class Variables:
                 raise Problem("too_large", f"A user or a workspace can have at most {MAX_VARIABLES} variables.")
             return others | {name: self._sealer.seal(value, f"{scope}/{name}")}
 
-        await self._edit(scope, edit, email and user_label(email)["user"])
+        await self._edit(scope, edit, user)
 
     async def reseal(self) -> None:
         """Put every value under the first key, so that the others can be retired."""
@@ -155,38 +158,37 @@ class Variables:
         await self._edit(scope, renew)
 
     async def _edit(
-        self, scope: str, edit: Callable[[dict[str, str]], dict[str, str]], user: str | None = None
+        self, scope: str, edit: Callable[[dict[str, str]], dict[str, str]], user: Caller | None = None
     ) -> None:
         def decide(current: Sealed | None) -> Sealed | None:
-            before = current.values if current else {}
-            return (
-                None
-                if (after := edit(before)) == before
-                else Sealed(after, user or (current.user if current else None))
-            )
+            before = current if current and not (user and user.is_other_than(current.oid)) else Sealed({})
+            after = replace(before, values=edit(before.values))
+            if user and (current or after.values):
+                after = replace(after, user=user_label(user.email)["user"], oid=user.oid or before.oid)
+            return None if after == before else after
 
         await self.documents.change(scope, decide, await self.documents.read(scope))
         self._cache.pop(scope, None)
 
-    async def _values(self, scope: str) -> dict[str, str]:
+    async def _opened(self, scope: str) -> Sealed:
         cached = self._cache.get(scope)
         if cached and time.monotonic() < cached[0]:
             return cached[1]
         return await self._reads.join(scope, lambda: self._read(scope))
 
-    async def _read(self, scope: str) -> dict[str, str]:
-        values = {}
+    async def _read(self, scope: str) -> Sealed:
         try:
             stored = await self.documents.read(scope)
         except StoreError:
             if scope not in self._cache:
                 raise
-            values = self._cache[scope][1]
+            opened = self._cache[scope][1]
         else:
-            for name, sealed in stored.value.values.items() if stored else ():
-                values[name] = self._open(sealed, f"{scope}/{name}")
-        self._cache[scope] = (time.monotonic() + FRESH_SECONDS, values)
-        return values
+            found = stored.value if stored else Sealed({})
+            values = {name: self._open(sealed, f"{scope}/{name}") for name, sealed in found.values.items()}
+            opened = replace(found, values=values)
+        self._cache[scope] = (time.monotonic() + FRESH_SECONDS, opened)
+        return opened
 
     def _open(self, sealed: str, place: str) -> str:
         with suppress(SealError):

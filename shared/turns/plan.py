@@ -9,8 +9,10 @@ from ..api.limits import MAX_CALLS_PER_TURN
 from ..api.requests import read_json
 from ..auth import Caller
 from ..calls import Calls, Origin, Prepared
+from ..calls.admission import Adapt
 from ..calls.builtins import CALL_TOOL
 from ..calls.open_index import NotAccepted
+from ..calls.record import Dialect
 from ..calls.wording import problem_as_error
 from ..catalog import Tool
 from ..errors import Problem
@@ -37,6 +39,16 @@ def written_calls(request: TurnRequest) -> list[Written]:
     return written
 
 
+def adapter(dialect: Dialect, dropped: list[str]) -> Adapt:
+    def adapt(tool: Tool, arguments: Object) -> Object:
+        if not tool.is_for_model:
+            raise Problem("unknown_tool", f"{tool.name} is for an app's own use, and not for a model's.")
+        arguments, dropped[:] = own_arguments(PROVIDERS[dialect.format], tool, arguments, dialect.strict)
+        return arguments
+
+    return adapt
+
+
 async def plan(
     calls: Calls, caller: Caller, turn: TurnRequest, origin: Origin, written: dict[str, Written], wait: float
 ) -> list[Plan]:
@@ -46,13 +58,8 @@ async def plan(
         name = one_line(each.name, 512) if isinstance(each.name, str) else ""
         dropped: list[str] = []
 
-        def adapt(tool: Tool, arguments: Object) -> Object:
-            if not tool.is_for_model:
-                raise Problem("unknown_tool", f"{tool.name} is for an app's own use, and not for a model's.")
-            strict = None if turn.strict and name == CALL_TOOL else turn.strict  # That one's arguments are free-form.
-            arguments, dropped[:] = own_arguments(PROVIDERS[turn.format], tool, arguments, strict)
-            return arguments
-
+        # The arguments of the tool that calls others are free-form.
+        dialect = Dialect(turn.format, None if turn.strict and name == CALL_TOOL else turn.strict)
         try:
             if not name:
                 raise Problem("unknown_tool", "The call names no tool.")
@@ -61,9 +68,11 @@ async def plan(
                 arguments=await _arguments(each),
                 durable=turn.durable,
                 conversation=turn.conversation,
+                can_ask_user=turn.can_ask_user,
                 max_result_chars=turn.max_result_chars,
             )
-            admitted = await calls.admit(caller, request, wait, origin._replace(call_id=call_id, adapt=adapt))
+            own = origin._replace(call_id=call_id, adapt=adapter(dialect, dropped), dialect=dialect)
+            admitted = await calls.admit(caller, request, wait, own)
         except NotAccepted:
             raise
         except (Problem, StoreError) as error:

@@ -39,6 +39,7 @@ class TurnRecord:
     max_result_chars: int
     slots: tuple[Slot, ...]
     due_at: float
+    oid: str | None = None
     is_erased: bool = False
     conversation: str | None = None
     created_at: float | None = None

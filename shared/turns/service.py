@@ -15,6 +15,7 @@ from .. import jsontext, memory
 from ..api.calls import Turn, TurnRequest
 from ..api.limits import DEFAULT_RESULT_CHARS, DEFAULT_WAIT_SECONDS
 from ..auth import Caller
+from ..auth.caller import are_different_people
 from ..calls import Calls, Ledger, Origin, Prepared, states
 from ..calls.keys import key_conflict, keyed_id
 from ..calls.listing import OPEN_TURNS, TURNS
@@ -62,6 +63,7 @@ class Turns:
         turn = TurnRecord(
             id=turn_id,
             owner=caller.owner,
+            oid=caller.oid,
             request=digest,
             format=request.format,
             max_result_chars=request.max_result_chars or DEFAULT_RESULT_CHARS,
@@ -96,6 +98,8 @@ class Turns:
         """See `stopping.py`."""
         mark = stop_mark(keyed_id("turn", caller, key), caller.owner, self._ledger.clock())
         stored, _ = await self.documents.create(mark.id, mark)
+        if caller.is_other_than(stored.value.oid):
+            raise key_conflict()
         return await self.show(*await self._cancel(stored), caller)
 
     async def show(self, turn: TurnRecord, records: list[Record], reader: Caller) -> Turn:
@@ -124,7 +128,7 @@ class Turns:
         stored, is_new = await self._create(turn)
         if is_stop_mark(stored.value):
             stored = await self._replace_mark(stored, never_started(turn, self._ledger.clock()))
-        if stored.value.request != turn.request:
+        if stored.value.request != turn.request or are_different_people(stored.value.oid, turn.oid):
             raise key_conflict()
         if not is_new:
             return await self._start_pending(stored)
@@ -217,7 +221,7 @@ class Turns:
 
     async def _find(self, caller: Caller, turn_id: str) -> Stored[TurnRecord]:
         stored = await self.documents.read(turn_id) if ID.fullmatch(turn_id) else None
-        if stored is None or stored.value.owner != caller.owner:
+        if stored is None or not caller.is_owner(stored.value.owner, stored.value.oid):
             raise Problem(
                 "unknown_turn", "There is no such turn. Only one with a durable call is kept, and only for a time."
             )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from .. import memory
 from ..api.calls import Call, CallError, Turn
 from ..api.limits import DEFAULT_RESULT_CHARS, MAX_TURN_RESULT_BYTES
-from ..api.statuses import AWAITING_APPROVAL, COMPLETED, RUNNING, TurnStatus
+from ..api.statuses import AWAITING_APPROVAL, AWAITING_INPUT, COMPLETED, RUNNING, TurnStatus
 from ..auth import Caller
 from ..calls import Ledger, content
 from ..calls.record import Record
@@ -22,6 +22,8 @@ def standing(turn: TurnRecord, records: list[Record]) -> Turn:
     """Its status and version alone. `records` are those of its durable calls."""
     known = {record.id for record in records}
     status: TurnStatus = AWAITING_APPROVAL if any(record.is_open for record in records) else COMPLETED
+    if any(record.status == AWAITING_INPUT for record in records):
+        status = AWAITING_INPUT
     if any(record.is_running for record in records) or any(s.pending and s.call_id not in known for s in turn.slots):
         status = RUNNING
     version = sum(slot.ended is not None for slot in turn.slots) + sum(record.revision + 1 for record in records)

@@ -1,6 +1,6 @@
 """Talking to one MCP server."""
 
-from .credentials import Credentials, Keyring
+from .credentials import Credentials
 from .outcomes import Cause, Completed, Deferred, Failed, Fault, NeedsInput, Outcome, Ran
 from .pool import Upstreams
 
@@ -11,7 +11,6 @@ __all__ = [
     "Deferred",
     "Failed",
     "Fault",
-    "Keyring",
     "NeedsInput",
     "Outcome",
     "Ran",

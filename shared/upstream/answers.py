@@ -31,6 +31,7 @@ SESSION_STATUSES = (400, 404)
 
 _MAX_QUESTIONS = 1000
 _MAX_VERSIONS = 50
+_MAX_CHALLENGE_CHARS = 8000
 _REFUSING_STATUSES = {401: Cause.TOKEN_REJECTED, 403: Cause.FORBIDDEN, 429: Cause.RATE_LIMITED}
 _REFUSING_CODES = {protocol.HEADER_MISMATCH: Cause.SCHEMA_CHANGED, protocol.UNSUPPORTED_PROTOCOL_VERSION: Cause.REFUSED}
 _HANDLERS_CODES = (
@@ -147,7 +148,8 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes | bytearray | N
     if status >= 500 or status == 408:
         return Failed(Cause.SERVER_ERROR, said, Ran.MAYBE, status, code, wait)
     if cause := _REFUSING_STATUSES.get(status) or _REFUSING_CODES.get(code or 0):
-        return _with_versions(Failed(cause, said, Ran.REFUSED, status, code, wait), message)
+        challenge = headers.get("WWW-Authenticate", "")[:_MAX_CHALLENGE_CHARS] if status in (401, 403) else None
+        return _with_versions(Failed(cause, said, Ran.REFUSED, status, code, wait, challenge=challenge), message)
     if message is None:  # What cannot be read cannot be shown not to be an answer.
         is_json = text.startswith(("{", "[")) or (bool(text) and "json" in headers.get("Content-Type", "").lower())
         may_answer = body is None or is_json or is_stream(headers)

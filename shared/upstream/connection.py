@@ -14,7 +14,7 @@ from . import answers, protocol
 from .credentials import Credentials
 from .exchange import NOTIFY_SECONDS, Exchange
 from .handshake import Greeting, Handshake
-from .outcomes import RENEWABLE, Cause, Failed, Fault, Outcome, Ran
+from .outcomes import RENEWABLE, TOKEN_REFUSED, Cause, Failed, Fault, Outcome, Ran
 from .pages import read_tools
 from .sessions import MODERN_SESSION, Session
 from .transport import Transport
@@ -75,8 +75,8 @@ class Connection:
         except Fault as fault:
             if fault.failed.cause not in (*RENEWABLE, Cause.CUT):
                 raise
-            if fault.failed.cause is Cause.TOKEN_REJECTED:
-                credentials.renew()
+            if fault.failed.cause in TOKEN_REFUSED:
+                credentials.renew(fault.failed)
             return await self._list(credentials)
 
     async def end_sessions(self, unused_since: float, keep_at_most: int = 0) -> None:
@@ -94,7 +94,7 @@ class Connection:
     async def _open(self, credentials: Credentials) -> Greeting:
         """The owner's session. It comes with what the server says of itself only if that was heard just now."""
         try:
-            if credentials.tokens:
+            if credentials.tokens or credentials.signed:
                 await credentials.headers()
             if self._handshake.is_modern:
                 return Greeting(MODERN_SESSION, None)
@@ -116,7 +116,10 @@ class Connection:
         with suppress(Fault, TimeoutError):
             async with asyncio.timeout(NOTIFY_SECONDS + len(sessions) / 100):
                 for session in filter(lambda session: session.id, sessions):
-                    headers = await session.credentials.headers() | session.headers()
+                    try:
+                        headers = await session.credentials.headers() | session.headers()
+                    except Fault:  # Its user has signed out.
+                        continue
                     (await self._transport.send("DELETE", headers)).release()
 
     async def _list(self, credentials: Credentials) -> Offer:

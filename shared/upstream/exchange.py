@@ -157,7 +157,10 @@ class Exchange:
         with suppress(Fault, TimeoutError):
             async with asyncio.timeout(NOTIFY_SECONDS):
                 body = await self._read(response, _MAX_REFUSAL_BYTES)
-        return answers.refusal(response.status, response.headers, body, self._id)
+        failed = answers.refusal(response.status, response.headers, body, self._id)
+        if self._credentials.asks_for_scopes and "insufficient_scope" in (failed.challenge or ""):
+            return replace(failed, cause=Cause.INSUFFICIENT_SCOPE)
+        return failed
 
     async def _read(self, response: aiohttp.ClientResponse, limit: int) -> bytearray:
         """Counted after decompression, so a small compressed answer cannot fill the memory."""

@@ -16,7 +16,7 @@ from ..registry.versions import LEGACY_VERSIONS, MODERN_VERSION, VERSIONS
 from . import answers, protocol
 from .credentials import Credentials
 from .exchange import Exchange
-from .outcomes import INTERRUPTED, Cause, Failed, Fault, Ran, unsent
+from .outcomes import INTERRUPTED, TOKEN_REFUSED, Cause, Failed, Fault, Ran, unsent
 from .sessions import MODERN_SESSION, Session
 from .transport import Transport
 
@@ -183,7 +183,7 @@ def _ends_the_search(probed: _Attempt) -> bool:
 
 def _is_final_refusal(legacy: Failed) -> bool:
     """Whether `initialize` failed in a way that leaves no reason to wait for a silent probe."""
-    return legacy.cause in (Cause.TOKEN_REJECTED, Cause.FORBIDDEN) or _has_no_common_version(legacy)
+    return legacy.cause in (*TOKEN_REFUSED, Cause.FORBIDDEN) or _has_no_common_version(legacy)
 
 
 def _has_no_common_version(failed: Failed) -> bool:

@@ -23,6 +23,11 @@ class Cause(StrEnum):
     BAD_URL = auto()
     NO_SCOPE = auto()
     NO_TOKEN = auto()
+    NO_CLIENT = auto()
+    """The gateway has no registration with which to ask for a user's token."""
+    SIGN_IN = auto()
+    """The user has to sign in, or consent."""
+    SCOPE_NOT_GRANTED = auto()
     MISSING_VARIABLE = auto()
     MISSING_USER_VARIABLE = auto()
     SEALED = auto()
@@ -61,6 +66,7 @@ class Cause(StrEnum):
     # The server's.
     SESSION_LOST = auto()
     TOKEN_REJECTED = auto()
+    INSUFFICIENT_SCOPE = auto()
     SCHEMA_CHANGED = auto()
     FORBIDDEN = auto()
     RATE_LIMITED = auto()
@@ -76,7 +82,8 @@ class Cause(StrEnum):
     OVERSIZED = auto()
 
 
-RENEWABLE = frozenset({Cause.SESSION_LOST, Cause.TOKEN_REJECTED, Cause.SCHEMA_CHANGED})
+TOKEN_REFUSED = frozenset({Cause.TOKEN_REJECTED, Cause.INSUFFICIENT_SCOPE})
+RENEWABLE = TOKEN_REFUSED | {Cause.SESSION_LOST, Cause.SCHEMA_CHANGED}
 """The server turned the request away for want of something that the gateway can get afresh."""
 NO_CONNECTION = frozenset(
     {
@@ -108,6 +115,15 @@ class Completed:
 
 
 @dataclass(frozen=True, slots=True)
+class SignIn:
+    """What a caller needs, to have its user sign in."""
+
+    scope: str | None = None
+    claims: str | None = None
+    url: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Failed:
     cause: Cause
     message: str
@@ -118,6 +134,9 @@ class Failed:
     required_capabilities: Object | None = None
     versions: tuple[str, ...] = ()
     """The versions of MCP that the server says it speaks."""
+    challenge: str | None = None
+    """The `WWW-Authenticate` of a 401 or a 403. It is empty if there was none."""
+    sign_in: SignIn | None = None
 
 
 @dataclass(frozen=True, slots=True)

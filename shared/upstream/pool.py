@@ -33,6 +33,8 @@ class Upstream:
 
     connection: Connection
     slots: FairSemaphore
+    address: str
+    """The entry's `Url`, with its variables filled in."""
     breaker: Breaker = field(default_factory=Breaker)
     used_at: float = 0
 
@@ -40,7 +42,7 @@ class Upstream:
 class Upstreams:
     def __init__(self, settings: Settings, resolver: AbstractResolver | None = None) -> None:
         self._variables = settings.variables
-        self._network = Network(settings, resolver)
+        self.network = Network(settings, resolver)
         self._upstreams: dict[tuple[object, ...], Upstream] = {}
         self._tidying: asyncio.Task[None] | None = None
 
@@ -49,7 +51,8 @@ class Upstreams:
         key = (entry.id, entry.url, entry.mcp_version, entry.max_concurrency)
         upstream = self._upstreams.get(key)
         if upstream is None:
-            upstream = self._upstreams[key] = Upstream(self._connect(entry), FairSemaphore(entry.max_concurrency))
+            connection, slots = self._connect(entry), FairSemaphore(entry.max_concurrency)
+            upstream = self._upstreams[key] = Upstream(connection, slots, fill_url(entry.url, self._variables))
             self._tidying = self._tidying or asyncio.create_task(self._keep_tidy())
         upstream.used_at = time.monotonic()
         return upstream
@@ -78,7 +81,7 @@ class Upstreams:
         secrets += [URL("/" + quote(value, safe="")).raw_path[1:] for value in secrets]  # As a path spells it.
         secrets += [*url.query.values(), *(pair.partition("=")[2] for pair in url.raw_query_string.split("&"))]
         secrets += [part for part in (*url.parts, *url.raw_parts) if len(part) >= _SHORTEST_KEY]
-        return Connection(Transport(url, self._network, secrets), entry.mcp_version)
+        return Connection(Transport(url, self.network, secrets), entry.mcp_version)
 
     async def _keep_tidy(self) -> None:
         while True:

@@ -24,6 +24,10 @@ class _Token:
     expires_at: float
 
 
+def renewal_time(expires_at: float) -> float:
+    return expires_at - min(RENEW_EARLY_SECONDS, (expires_at - time.time()) / 2)
+
+
 class ScopeToken:
     """The gateway's own token for one scope."""
 
@@ -38,7 +42,7 @@ class ScopeToken:
             return self._token.text
         return await self._fetches.join(None, self._renew)
 
-    def forget(self, rejected: str) -> None:
+    def forget(self, rejected: str, challenge: str | None) -> None:
         """Of many calls that are refused together, only the first still finds its token here."""
         if self._token and self._token.text == rejected:
             self._token = None
@@ -57,8 +61,7 @@ class ScopeToken:
             if self._token is None or self._token.expires_at <= time.time():
                 raise unsent(Cause.NO_TOKEN, reason) from None
             text, expires_at = self._token.text, int(self._token.expires_at)
-        early = min(RENEW_EARLY_SECONDS, (expires_at - time.time()) / 2)
-        self._token = _Token(text, expires_at - early, expires_at)
+        self._token = _Token(text, renewal_time(expires_at), expires_at)
         return text
 
 

@@ -1,4 +1,4 @@
-"""Entra on loopback: an issuer of callers' tokens, and a managed identity endpoint."""
+"""Entra on loopback: an issuer of callers' tokens, a managed identity endpoint, and on-behalf-of."""
 
 import asyncio
 import time
@@ -8,6 +8,8 @@ import jwt
 from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric import rsa
 from jwt.algorithms import RSAAlgorithm
+
+from .authorization import Issued
 
 TENANT = "11111111-1111-1111-1111-111111111111"
 CLIENT_ID = "22222222-2222-2222-2222-222222222222"
@@ -27,6 +29,10 @@ class Entra:
         self.lifetime = 3600
         self.failing = set()
         """Resources for which no token is given; or `keys`."""
+        self.issued = Issued()
+        self.exchanges = []
+        self.refusal = None
+        """The body with which the token endpoint refuses, if it does."""
 
     async def __aenter__(self):
         self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.01)
@@ -45,6 +51,7 @@ class Entra:
             "GATEWAY_AUTHORITY": self.url,
             "GATEWAY_TENANT_ID": TENANT,
             "GATEWAY_AUDIENCE": f"api://{CLIENT_ID}",
+            "GATEWAY_CLIENT_ID": CLIENT_ID,
         }
 
     def token(self, version=2, key="first", kid=None, **claims):
@@ -61,9 +68,31 @@ class Entra:
 
     def user_token(self, version=2, email="own@example.com", **claims):
         name = {"upn" if version == 1 else "preferred_username": email}
+        name["oid"] = f"oid-of-{email}"
         return self.token(version, **{"scp": "openid Gateway.Use", "roles": ["Sales"]} | name | claims)
 
+    def acting_for(self, email, workspace=None, **claims):
+        """SalesCoach's headers, with the user's own token."""
+        named = {"X-User-Email": email, "X-User-Roles": "Sales"} | ({"X-Workspace-Id": workspace} if workspace else {})
+        return bearer(self.app_token()) | named | {"X-User-Token": self.user_token(email=email, **claims)}
+
+    async def _exchange(self, form):
+        self.exchanges.append(form)
+        await asyncio.sleep(0.05)
+        asked_for = self.token_requests[int(form["client_assertion"].removeprefix("marked-token-")) - 1]["resource"]
+        assert (form["client_id"], asked_for) == (CLIENT_ID, "api://AzureADTokenExchange")
+        if self.refusal:
+            return web.json_response(self.refusal, status=400)
+        if form["grant_type"] == "refresh_token":
+            return self.issued.refresh(form["refresh_token"])
+        assert form["requested_token_use"] == "on_behalf_of"
+        claims = jwt.decode(form["assertion"], private_key("first").public_key(), ["RS256"], audience=CLIENT_ID)
+        scope = form["scope"].removesuffix(" offline_access")
+        return self.issued.grant(claims["oid"], scope, can_refresh=scope != form["scope"])
+
     async def _handle(self, request):
+        if request.path == f"/{TENANT}/oauth2/v2.0/token":
+            return await self._exchange(dict(await request.post()))
         if request.path == f"/{TENANT}/v2.0/.well-known/openid-configuration":
             return web.json_response({"jwks_uri": f"{self.url}/keys"})
         if request.path == "/keys" and "keys" not in self.failing:

@@ -4,6 +4,7 @@ from functools import cache
 
 from ... import __version__, jsontext
 from ...api.discovery import Health, ProtectedResource
+from ...api.sign_ins import PublicKeys
 from ...auth.caller import USE_SCOPE
 from ..http import METADATA_PATH, Reply, Request, route
 from ..openapi import describe
@@ -39,3 +40,13 @@ async def protected_resource(request: Request) -> ProtectedResource:
     uris = [audience for audience in settings.audience if "://" in audience]
     identifier = resource if resource in uris else next(iter(uris), f"api://{settings.audience[0]}")
     return ProtectedResource(resource, [settings.issuer], [f"{identifier}/{USE_SCOPE}"], ["header"])
+
+
+@route("GET", ".well-known/jwks.json", {200: PublicKeys}, access="anyone")
+async def signing_keys(request: Request) -> Reply:
+    """The public keys of signed identities. There are none until an entry has `SignedIdentity`."""
+    gateway = request.gateway
+    entries = (await gateway.snapshots.current()).registry.entries.values()
+    if not (gateway.keyring.signer.has_keys or any(entry.signed_identity for entry in entries)):
+        return Reply(PublicKeys([]))
+    return Reply(PublicKeys(await gateway.keyring.signer.public_keys()), headers={"Cache-Control": "max-age=300"})

@@ -72,7 +72,7 @@ async def resolve_doubt(request: Request, body: ResolutionRequest) -> CallSummar
 
 @route("DELETE", "api/v1/admin/users/{email}", {200: Erasure}, access="admin")
 async def delete_user(request: Request, query: ErasureQuery) -> Erasure:
-    """Cancel a user's open calls, and erase their arguments, results and variables, in every workspace."""
+    """Cancel a user's open calls, and erase their arguments, results, variables and tokens, in every workspace."""
     email = request.param("email").strip()
     if not is_one_line(email) or not 0 < len(email) <= 320:
         raise Problem("invalid_request", "Give the user's address, as X-User-Email has it.")

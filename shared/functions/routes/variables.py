@@ -10,7 +10,7 @@ from ..http import Reply, Request, route
 @route("GET", "api/v1/variables", {200: VariableNames})
 async def list_variables(request: Request, query: VariableQuery) -> VariableNames:
     """The names that have values."""
-    return VariableNames(await request.gateway.variables.names(_scope(request, query)))
+    return VariableNames(await request.gateway.variables.names(_scope(request, query), request.caller))
 
 
 @route("PUT", "api/v1/variables/{name}", {204: None})
@@ -27,8 +27,8 @@ async def delete_variable(request: Request, query: VariableQuery) -> Reply:
 
 async def _set(request: Request, query: VariableQuery, value: str | None) -> Reply:
     name, outcome = request.param("name"), "deleted" if value is None else "set"
-    email = request.caller.email if query.workspace is None else None
-    await request.gateway.variables.set(_scope(request, query), name, value, email)
+    user = request.caller if query.workspace is None else None
+    await request.gateway.variables.set(_scope(request, query), name, value, user)
     audit("variable", **request.caller.facts(), name=name, for_workspace=query.workspace, outcome=outcome)
     return Reply(status=204)
 

@@ -1,0 +1,42 @@
+"""Signing in to the servers that run tools as their user."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from .requests import Body
+
+
+class SignInRequest(Body):
+    server: str = Field(min_length=1, max_length=200)
+    redirect_uri: str | None = Field(
+        None,
+        pattern=r"^http://(127\.0\.0\.1|localhost|\[::1\]):[0-9]{1,5}/\{issuer_hash\}/callback$",
+        description="For a program on the user's own machine, in place of GATEWAY_OAUTH_REDIRECT_URI.",
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class SignInLink:
+    url: str
+
+
+class FinishRequest(Body):
+    callback_url: str = Field(min_length=1, max_length=16_000, description="As the browser asked for it.")
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    server: str
+    status: Literal["connected", "needs_sign_in"]
+
+
+@dataclass(frozen=True, slots=True)
+class Connections:
+    connections: list[Connection]
+
+
+@dataclass(frozen=True, slots=True)
+class PublicKeys:
+    keys: list[dict[str, str]]

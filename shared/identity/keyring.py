@@ -1,0 +1,133 @@
+"""Where credentials come from: variables, the gateway's tokens, signed identities, and users' tokens."""
+
+import string
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import quote
+
+from ..auth import Caller
+from ..jsontext import Object
+from ..registry import Entry
+from ..registry.variables import MissingVariable, Variables, fill
+from ..settings import Settings
+from ..store import Sealer, Store
+from ..upstream import Cause, Credentials, Upstreams
+from ..upstream.outcomes import unsent
+from ..upstream.tokens import Tokens
+from .grants import Grants
+from .on_behalf import OnBehalfOf
+from .signing import SignedIdentity, Signer
+from .user_tokens import Party, UserToken, UserTokens, Way
+
+if TYPE_CHECKING:
+    from .oauth import OAuth
+
+_PRINTABLE = string.punctuation + " "
+_PRINTABLE_BUT_PERCENT = _PRINTABLE.replace("%", "")
+
+
+class Purpose(NamedTuple):
+    """What a signed identity says of the call."""
+
+    call: str | None = None
+    approved_by: str | None = None
+
+
+_LISTING = Purpose()
+
+
+class Keyring:
+    def __init__(
+        self,
+        settings: Settings,
+        variables: Variables,
+        store: Store,
+        sealer: Sealer,
+        upstreams: Upstreams,
+        clock: Callable[[], float],
+    ) -> None:
+        self.grants = Grants(store, sealer)
+        self.signer = Signer(store, sealer, clock)
+        self.user_tokens = UserTokens()
+        self._settings = settings
+        self._variables = variables
+        self._upstreams = upstreams
+        self._tokens = Tokens(settings)
+        self.on_behalf = OnBehalfOf(settings, self.grants)
+
+    @cached_property
+    def oauth(self) -> "OAuth":
+        from .oauth import OAuth
+
+        return OAuth(self._settings, self.grants, self._upstreams)
+
+    def way_of(self, entry: Entry) -> Way:
+        return self.on_behalf if entry.user_auth == "obo" else self.oauth
+
+    def party(self, entry: Entry, caller: Caller) -> Party:
+        return Party(caller, entry, self._upstreams.of(entry).address)
+
+    async def keep_grant(self, entry: Entry, caller: Caller) -> None:
+        """See that the store has what a call needs to run later. Memory does not show that it still has."""
+        await self.user_tokens.get(self._user_token(entry, caller), from_store=True)
+
+    def _user_token(self, entry: Entry, caller: Caller) -> UserToken:
+        party = self.party(entry, caller)
+        key = (caller.owner, caller.oid, entry.id, party.address, entry.user_auth, entry.scope, entry.oauth_client_id)
+        return UserToken(key, party, self.way_of(entry), self.user_tokens)
+
+    async def credentials(
+        self, entry: Entry, caller: Caller | None, extra: Mapping[str, str] | None = None, purpose: Purpose = _LISTING
+    ) -> Credentials:
+        """With no caller, it is the gateway that asks, for a list that everyone will share.
+
+        Raises a `Fault` if a scope or a variable is missing, and `StoreError` if the variables cannot be read.
+        """
+        own = await self._variables.own_values(entry, caller) if caller and entry.variables else {}
+        headers: dict[str, str] = {}
+        secrets: tuple[str, ...] = ()
+        if entry.headers or extra:
+            values = {**self._settings.variables, **own}
+            plain = _filled(entry, values, extra or {})
+            headers = {name: quote(value, _PRINTABLE) for name, value in plain.items()}
+            used = (values[name] for name in entry.variables if name in values)
+            secrets = (*plain.values(), *headers.values(), *used)
+        made = Credentials(fixed=headers, tokens=self._tokens.of(entry), secrets=secrets)
+        if entry.signed_identity:
+            audience = self._upstreams.of(entry).address.partition("?")[0]
+            made.signed = SignedIdentity(self.signer, {"aud": audience, **_claims(caller, purpose)})
+        if caller is None:
+            return made
+        headers["X-User-Email"] = _identity(caller.email)
+        if caller.region:
+            headers["X-User-Region"] = _identity(caller.region)
+        made.tracing["X-Request-Id"] = caller.request_id
+        if caller.traceparent:
+            made.tracing["traceparent"] = caller.traceparent
+        if entry.user_auth:
+            made.tokens = self._user_token(entry, caller)
+            made.asks_for_scopes = entry.user_auth == "oauth"
+        made.person = (caller.owner, caller.oid, caller.roles if entry.signed_identity else None)
+        made.are_personal = bool(own or extra or entry.user_auth)
+        return made
+
+
+def _claims(caller: Caller | None, purpose: Purpose) -> Object:
+    if caller is None:
+        return {}
+    user = {"email": caller.email, "roles": sorted(caller.roles), "region": caller.region}
+    return user | {"workspace": caller.workspace, "call": purpose.call, "approved_by": purpose.approved_by}
+
+
+def _filled(entry: Entry, values: Mapping[str, str], extra: Mapping[str, str]) -> dict[str, str]:
+    replaced = set(map(str.lower, extra))
+    try:
+        own = {name: fill(text, values) for name, text in entry.headers.items() if name.lower() not in replaced}
+    except MissingVariable as error:
+        raise unsent(Cause.MISSING_USER_VARIABLE if error.is_users else Cause.MISSING_VARIABLE, str(error)) from None
+    return {**own, **extra}
+
+
+def _identity(value: str) -> str:
+    return value if value.isascii() and "%" not in value else quote(value, _PRINTABLE_BUT_PERCENT)
