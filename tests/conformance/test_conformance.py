@@ -29,6 +29,16 @@ CLIENT = [
         )
     ),
 ]
+SIGNING_IN = [
+    *(f"metadata-{name}" for name in ("default", "var1", "var2", "var3", "issuer-mismatch")),
+    *(f"scope-{name}" for name in ("from-www-authenticate", "from-scopes-supported", "omitted-when-undefined")),
+    *("scope-step-up", "scope-retry-limit", "offline-access-scope", "offline-access-not-supported"),
+    *(f"token-endpoint-auth-{name}" for name in ("basic", "post", "none")),
+    *("pre-registration", "resource-mismatch", "authorization-server-migration"),
+    *(f"iss-{name}" for name in ("supported", "not-advertised", "supported-missing")),
+    *(f"iss-{name}" for name in ("wrong-issuer", "unexpected", "normalized")),
+    *("2025-03-26-oauth-metadata-backcompat", "2025-03-26-oauth-endpoint-fallback"),
+]
 IN_BOTH_ERAS = [
     *("tools-list", "dns-rebinding-protection", "json-schema-2020-12"),
     *(
@@ -78,6 +88,12 @@ async def failed_checks(folder, scenario, version, *arguments):
 async def test_as_a_client(tmp_path, scenario, version):
     command = f"{sys.executable} -m tests.conformance.client"
     assert await failed_checks(tmp_path, scenario, version, "client", "--command", command) == {}
+
+
+@pytest.mark.parametrize("scenario", SIGNING_IN)
+async def test_as_a_client_that_signs_in(tmp_path, scenario):
+    command = f"{sys.executable} -m tests.conformance.signing_in"
+    assert await failed_checks(tmp_path, f"auth/{scenario}", None, "client", "--command", command) == {}
 
 
 @pytest.mark.parametrize(("scenario", "version"), SERVER)
