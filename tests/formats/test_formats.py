@@ -11,18 +11,22 @@ import time
 from pathlib import Path
 
 import azure.functions as func
+import jwt
 import pytest
 from durabletask.internal import helpers
 from durabletask.internal import orchestrator_service_pb2 as pb
 from google.protobuf.json_format import Parse
 
 from shared import jsontext
+from shared.auth import Caller
 from shared.calls.record import Record
 from shared.calls.results import KeptResult
 from shared.calls.twins import TwinList
 from shared.catalog.pins import PinSet
 from shared.catalog.snapshot import Confirmation, Snapshot
 from shared.functions import GatewayApp
+from shared.identity.grants import Grant
+from shared.identity.signing import KeySet
 from shared.local.functions import index
 from shared.registry.variables import Sealed
 from shared.settings import load_settings
@@ -43,6 +47,8 @@ KINDS = {
     "snapshot": Snapshot,
     "twins": TwinList,
     "confirmation": Confirmation,
+    "grants": Grant,
+    "identity": KeySet,
 }
 SAMPLES = sorted(Path(__file__).parent.glob("[0-9]*"))
 EVERY_FORMAT = pytest.mark.parametrize("samples", SAMPLES, ids=lambda path: path.name)
@@ -109,6 +115,17 @@ async def test_a_running_orchestration_replays(samples, tmp_path):
     answer = await orchestrator.invoke(func.OrchestrationContext(base64.b64encode(request.SerializeToString())))
     (action,) = pb.OrchestratorResponse.FromString(base64.b64decode(answer)).actions
     assert action.HasField("createTimer")
+
+
+async def test_the_sample_grant_and_signing_key_still_serve(launch, server, tmp_path):
+    for folder in ("grants", "identity"):
+        shutil.copytree(SAMPLES[1] / "store" / folder, tmp_path / "state/store" / folder)
+    first = (await Documents(FolderStore(SAMPLES[1] / "store"), "identity/", KeySet).read("keys")).value.keys[0]
+    then = {"clock": lambda: first.signs_from + 60}
+    gateway = await launch(server.entry(SignedIdentity=True), parts=then, GATEWAY_SECRET_KEY="the key of the samples")
+    await gateway.call(READ)
+    assert jwt.get_unverified_header(server.runs[0].headers["X-Gateway-Identity"])["kid"] == first.id
+    assert await gateway.gateway.keyring.grants.get(Caller(email="seller@example.com"), "a key") == "a token"
 
 
 async def test_a_later_format_is_refused_and_not_misread(tmp_path):
