@@ -78,7 +78,7 @@ class Gateway:
         executor = Executor(self.upstreams, self.keyring, contents, clock)
         self.calls = Calls(admission, executor, lanes, ledger, self._watcher, requests, self.results)
         self.lists = Lists(self.store)
-        verifier = Verifier(ledger, self.catalog, RuleReads(admission, executor, ledger))
+        verifier = Verifier(ledger, self.catalog, RuleReads(admission, executor, ledger), self.keyring)
         waits = SignInWaits(self.catalog, self.sign_ins)
         ledger.has_signed_in = waits.is_over
         self.runner = Runner(ledger, admission, executor, verifier, waits)

@@ -105,9 +105,13 @@ class Admission:
             raise
         call = prepared.record
         # A call that has waited for a sign-in was stored under other names than it has now, or the other way round.
-        is_renamed = call.provisional or call.can_ask_for_sign_in
-        if (is_renamed or call.error) and (earlier := await self._earlier(caller, request, origin.key and call_id)):
-            return earlier
+        if origin.key and (call.error or prepared.tool.entry.user_auth == "oauth"):
+            try:
+                if earlier := await self._earlier(caller, request, call_id):
+                    return earlier
+            except Problem:
+                if call.error or call.provisional:  # Otherwise the fingerprints decide, as for any call.
+                    raise
         if call.error:
             audit_end(call, durable=False)
             return call.as_call(self._ledger.clock(), durable=False)
@@ -152,8 +156,10 @@ class Admission:
             return Objection("not_allowed", "the tool is no longer available to this user")
         effect = tool.effect if call.effect == "read" else call.effect
         key_place = str(tool.key) if tool.key and effect != "read" else None
-        sent_to = call.sent_to if call.may_have_run else tool.entry.url_digest
-        if call.may_have_run and (key_place, sent_to) != (call.key_place, tool.entry.url_digest):  # An unseen key.
+        can_settle = key_place or tool.rule.verify
+        destination = await self._keyring.destination(tool.entry, call.caller) if can_settle else None
+        sent_to = call.sent_to if call.may_have_run else destination
+        if call.may_have_run and (key_place, sent_to) != (call.key_place, destination):  # An unseen key.
             key_place = None
         repeatable = call.repeatable and tool.repeatable
         if call.may_have_run and not (repeatable or key_place) and (call.repeatable or call.key_place):

@@ -70,6 +70,8 @@ async def shown(call: Record, contents: Contents, reader: Caller, now: float, *,
     seen = replace(without_content(call, contents), arguments={})
     if call.status == AWAITING_APPROVAL:
         seen.arguments = await open_arguments(call, contents, party)
+    if not call.is_of(reader):
+        seen.question = None
     if call.result is not None:
         seen.result = await open_result(call.result, call.id, contents, party)
     if call.late_result is not None:

@@ -142,15 +142,14 @@ class Ledger:
             return stored
         stored = await self.age(stored)
         if stored.value.question and self.has_signed_in and await self.has_signed_in(stored.value):
-            return (await self.change(stored, lambda call: states.signed_in(call, self.clock(), self.lease)))[0]
+            return (await self.change(stored, lambda call: states.resumed(call, self.clock(), self.lease)))[0]
         return (await self.change(stored, restart))[0]
 
-    async def recover_own(self, caller: Caller) -> None:
-        """At once, where the sweep or a reader would do it later."""
+    async def asking(self, caller: Caller) -> list[Stored[Record]]:
+        """The caller's calls that have a question."""
         user = user_label(caller.email)["user"]
-        with suppress(StoreError):
-            async for stored in self._index.scan(OPEN_RUNNING, lambda labels: labels["user"] == user):
-                await self.recover(stored)
+        found = self._index.scan(OPEN_RUNNING, lambda labels: labels["user"] == user)
+        return [stored async for stored in found if stored.value.question and stored.value.is_of(caller)]
 
     async def cancel(self, stored: Stored[Record]) -> Stored[Record]:
         return (await self.change(stored, lambda call: states.cancelled(call, self.clock())))[0]
@@ -226,4 +225,11 @@ def _workspace_folder(caller: Caller) -> str:
 
 
 def _visible(call: Record) -> tuple[object, ...]:
-    return call.status, len(call.attempts), call.progress, call.late_result is None, call.resolution is None
+    return (
+        call.status,
+        len(call.attempts),
+        call.progress,
+        call.late_result is None,
+        call.resolution is None,
+        call.question,
+    )

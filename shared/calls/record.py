@@ -132,7 +132,7 @@ class Record(HasStatus):
     key_place: str | None = None
     """Where every send that may have run has carried the call's id as a key. Only then can it be sent again."""
     sent_to: str | None = None
-    """A digest of the `Url` to which every such send went. Another address knows neither the key nor the write."""
+    """The `Keyring.destination` of every such send."""
     resent_since: float | None = None
     """When it was first to be sent again after a doubt."""
     has_verify: bool = False

@@ -80,8 +80,13 @@ class Calls:
         return await self.wait(owner, stored, 0, lambda calls: True)
 
     async def get(self, caller: Caller, call_id: str, wait: float = 0) -> Call:
+        """When it has ended, or has a question that is new."""
+
+        def is_news(call: Record) -> bool:
+            return not call.is_open or call.question not in (None, stored.value.question)
+
         stored = await self.find(caller, call_id)
-        (call,) = await self.wait(caller.owner, [stored], wait, lambda calls: not calls[0].is_open)
+        (call,) = await self.wait(caller.owner, [stored], wait, lambda calls: is_news(*calls))
         return await self.show(call, caller)
 
     async def show(self, call: Record, reader: Caller, *, is_covered: bool = False) -> Call:

@@ -166,7 +166,7 @@ def decided(call: Record, approved: bool, by: str, reason: str | None, now: floa
     return refused(replace(call, approval=approval), "denied", f"{by} denied it{f': {reason}' if reason else ''}", now)
 
 
-def signed_in(call: Record, now: float, lease: float) -> Record | None:
+def resumed(call: Record, now: float, lease: float) -> Record | None:
     if call.status != AWAITING_INPUT:
         return None
     return replace(call, status=RUNNING, question=None, ready_at=now, due_at=now + lease)

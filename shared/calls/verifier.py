@@ -7,7 +7,8 @@ import asyncio
 from contextlib import suppress
 
 from .. import expressions
-from ..catalog import Catalog
+from ..catalog import Catalog, Tool
+from ..identity import Keyring
 from ..store import SealError, Stored, StoreError
 from ..telemetry import log_unexpected
 from ..upstream import Fault
@@ -20,7 +21,8 @@ from .rule_reads import RuleReads, Unread
 
 
 class Verifier:
-    def __init__(self, ledger: Ledger, catalog: Catalog, reads: RuleReads) -> None:
+    def __init__(self, ledger: Ledger, catalog: Catalog, reads: RuleReads, keyring: Keyring) -> None:
+        self._keyring = keyring
         self._ledger = ledger
         self._catalog = catalog
         self._reads = reads
@@ -43,11 +45,11 @@ class Verifier:
             tool = await self._catalog.find_again(call.caller, call.server, call.own_name)
             if tool is None or (verify := tool.rule.verify) is None:
                 raise Unread("the tool, or its Verify, is no longer there for this user", is_final=True)
-            if tool.entry.url_digest != call.sent_to:
-                raise Unread("its server's Url has changed since", is_final=True)
             look = look._replace(after_seconds=verify.after_seconds)
             arguments = await self._ledger.contents.open(call.arguments, call.id, call.caller.owner)
+            await self._check_destination(call, tool)
             seen = await self._reads.read(call, arguments, verify)
+            await self._check_destination(call, tool)
             return look._replace(found=await expressions.holds(verify.found, seen))
         except Fault as fault:
             return look._replace(failure=fault.failed.message, is_outage=True)
@@ -62,6 +64,10 @@ class Verifier:
         except Exception as error:  # noqa: BLE001 - nothing else would ever end the check
             log_unexpected(error)
             return look._replace(failure="the gateway met an error of its own")
+
+    async def _check_destination(self, call: Record, tool: Tool) -> None:
+        if await self._keyring.destination(tool.entry, call.caller) != call.sent_to:
+            raise Unread("its server's Url has changed since, or its user has signed in again", is_final=True)
 
     async def _heartbeat(self, stored: Stored[Record]) -> None:
         """A slow read must not make its orchestration look dead, and be started again beside itself."""

@@ -74,4 +74,6 @@ async def _unknown(view: View, name: str) -> Problem:
         scores.update(islice(allowed, _SUGGESTIONS))
     near = heapq.nlargest(_SUGGESTIONS, scores, key=scores.__getitem__)
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
+    if signed_out := [server.entry.name for server in view.servers if server.listing.sign_in]:
+        hint += f" For the rest of their tools, the user has to sign in to {' and '.join(signed_out)}."
     return Problem("unknown_tool", f"There is no tool named {one_line(name, 100)}.{hint}", suggestions=near)

@@ -33,8 +33,23 @@ class Grants:
         self._sealer = sealer
 
     async def get(self, caller: Caller, key: str) -> str | None:
+        """A request with the user's own token shows who holds the address now, and the grant is brought in line."""
+        if caller.token:
+            return await self.claim(caller, key)
         name = jsontext.digest(key)
         stored = await self._read(name)
+        return self._open(caller, name, stored.value if stored else None)
+
+    async def claim(self, caller: Caller, key: str) -> str | None:
+        """As `get`. A grant with no `oid` gets the caller's, and one with another is deleted."""
+
+        def decide(grant: Grant | None) -> Grant | None:
+            if grant is None or grant.value is None or grant.user != _user(caller) or grant.oid == caller.oid:
+                return None
+            return Grant(None, grant.user, expires_at=time.time()) if grant.oid else replace(grant, oid=caller.oid)
+
+        name = jsontext.digest(key)
+        stored, _ = await self.documents.change(name, decide, await self._read(name))
         return self._open(caller, name, stored.value if stored else None)
 
     async def compare_and_set(
@@ -88,7 +103,7 @@ class Grants:
     def _open(self, caller: Caller, name: str, grant: Grant | None) -> str | None:
         if grant is None or grant.value is None or (grant.expires_at and grant.expires_at < time.time()):
             return None
-        if grant.user == _user(caller) and caller.is_other_than(grant.oid):
+        if grant.user == _user(caller) and caller.oid not in (None, grant.oid):
             return None
         with suppress(SealError):
             return str(self._sealer.open(grant.value, FOLDER + name))

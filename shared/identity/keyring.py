@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
+from .. import jsontext
 from ..auth import Caller
 from ..jsontext import Object
 from ..registry import Entry
@@ -67,6 +68,11 @@ class Keyring:
 
     def party(self, entry: Entry, caller: Caller) -> Party:
         return Party(caller, entry, self._upstreams.of(entry).address)
+
+    async def destination(self, entry: Entry, caller: Caller) -> str:
+        """A digest of where a write goes, and into whose account. Another knows neither its key nor the write."""
+        sign_in = await self.oauth.sign_in_id(self.party(entry, caller)) if entry.user_auth == "oauth" else None
+        return jsontext.digest(entry.url, entry.user_auth, sign_in)[:16]
 
     async def keep_grant(self, entry: Entry, caller: Caller) -> None:
         """See that the store has what a call needs to run later. Memory does not show that it still has."""

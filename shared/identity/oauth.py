@@ -93,6 +93,7 @@ class OAuth:
             if _account(party) != context.account:
                 raise sdk.AuthorizationFailedError("The server's address has changed since the sign-in began")
             found.append(party)
+            await self._grants.put(_anyone_at(caller), _sign_in_key(party), jsontext.digest(callback_url))
             return await self._server_settings(party)
 
         try:
@@ -106,9 +107,17 @@ class OAuth:
             raise Problem("invalid_request", f"The sign-in failed: {one_line(str(error), 300)}.") from None
         except ValueError:
             raise Problem("invalid_request", "callback_url: it is not an address.") from None
+        if result.data["oid"] and not caller.oid:  # The request that started it showed who this is.
+            context = sdk.AuthContext(server_url=result.server_url, user_id=result.user_id, account=result.account)
+            key = sdk.StoreKey(kind="tokens", context=context)
+            await self._grants.claim(replace(caller, oid=result.data["oid"]), str(key))
         if await self._demand_text(found[0]) == result.data["demand"]:  # A later one has not been answered.
             await self._grants.put(caller, _demand_key(found[0]), None)
         return found[0]
+
+    async def sign_in_id(self, party: Party) -> str | None:
+        """It changes with each sign-in, which may be to another account, and not with a refresh."""
+        return await self._grants.get(_anyone_at(party.caller), _sign_in_key(party))
 
     async def sign_out(self, party: Party) -> None:
         with _as_faults():
@@ -126,12 +135,13 @@ class OAuth:
     async def _start(self, party: Party, anonymous: Credentials, redirect_uri: str | None) -> str:
         demand = await self._demand_text(party)
         challenge = sdk.Challenge.model_validate_json(demand) if demand else await self._probe(party, anonymous)
+        data = {"demand": demand, "oid": party.caller.oid}
         with _as_faults():
             if party.entry.oauth_client_id and not await self._grants.get(_GATEWAY, _issuer_key(party)):
                 issuer = (await self._discover(party, challenge)).authorization_server.issuer
                 await self._grants.compare_and_set(_GATEWAY, _issuer_key(party), None, issuer)
             request = await self._auth(party).start_authorization(
-                challenge, session_id=_SESSION, redirect_uri=redirect_uri, data={"demand": demand}
+                challenge, session_id=_SESSION, redirect_uri=redirect_uri, data=data
             )
         await check_link(self._upstreams.network, request.url)
         return request.url
@@ -241,6 +251,14 @@ def _user_id(caller: Caller) -> str:
 
 def _demand_key(party: Party) -> str:
     return f"demand {_user_id(party.caller)} {_account(party)}"
+
+
+def _sign_in_key(party: Party) -> str:
+    return f"sign-in {_user_id(party.caller)} {_account(party)}"
+
+
+def _anyone_at(caller: Caller) -> Caller:
+    return Caller(email=caller.email)
 
 
 def _issuer_key(party: Party) -> str:

@@ -9,14 +9,17 @@ import base64
 import re
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import aiohttp
 from cachetools import TTLCache
+from pydantic import BaseModel, Field
 
 from .. import jsontext
 from ..jsontext import Object
 from ..settings import Settings
+from ..store import StoreError
 from ..upstream import Cause, Failed, Fault
 from ..upstream.outcomes import unsent
 from ..upstream.tokens import FETCH_SECONDS, ScopeToken, renewal_time
@@ -30,6 +33,12 @@ _LOCK_SECONDS = 2 * FETCH_SECONDS + 5
 _NO_CONSENT = 65001
 _CLAIMS = re.compile(r'\bclaims="([\w+/=-]+)"')
 _NO_TOKEN = "it runs as the user, and needs their own token: call with it, or send it in X-User-Token"
+
+
+class _Issued(BaseModel):
+    access_token: str = Field(pattern=r"^[!-~]+$")
+    expires_in: float = Field(gt=0, le=GRANT_SECONDS)
+    refresh_token: str | None = None
 
 
 def scope_of(party: Party) -> str:
@@ -106,8 +115,17 @@ class OnBehalfOf:
             answer = await self._ask(party, {"grant_type": "refresh_token", "refresh_token": grant["refresh"]})
             grant = answer | {"refresh": answer["refresh"] or grant["refresh"]}
         finally:
-            is_kept = await self._grants.compare_and_set(caller, key, locked, _text(grant), GRANT_SECONDS)
+            is_kept = await self._unlock(party, locked, grant)
         return grant if is_kept else None
+
+    async def _unlock(self, party: Party, locked: str, grant: Object) -> bool:
+        """The old refresh token is spent, so the new one is worth waiting for the store."""
+        save = partial(self._grants.compare_and_set, party.caller, _key(party), locked, _text(grant), GRANT_SECONDS)
+        for _ in range(_LOCK_SECONDS * 4):
+            with suppress(StoreError):
+                return await save()
+            await asyncio.sleep(0.25)
+        return await save()
 
     async def _ask(self, party: Party, form: dict[str, str]) -> Object:
         settings = self._settings
@@ -126,9 +144,10 @@ class OnBehalfOf:
                 answer = await response.json(content_type=None)
             if response.status != 200:
                 raise _refusal(party, response.status, answer)
-            renew_at = renewal_time(time.time() + float(answer["expires_in"]))
-            return {"access": answer["access_token"], "renew_at": renew_at, "refresh": answer.get("refresh_token")}
-        except (aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError, AttributeError) as error:
+            issued = _Issued.model_validate(answer)
+            renew_at = renewal_time(time.time() + issued.expires_in)
+            return {"access": issued.access_token, "renew_at": renew_at, "refresh": issued.refresh_token}
+        except (aiohttp.ClientError, TimeoutError, ValueError, TypeError, AttributeError) as error:
             raise unsent(Cause.NO_TOKEN, f"Entra gave no token for the user: {type(error).__name__}") from None
 
 

@@ -76,10 +76,6 @@ class Entry(Fields):
         return slug(self.name)
 
     @cached_property
-    def url_digest(self) -> str:
-        return jsontext.digest(self.url)[:16]
-
-    @cached_property
     def variables(self) -> frozenset[str]:
         """Those that its headers need."""
         return frozenset(name for value in self.headers.values() for name in variables_in(value))

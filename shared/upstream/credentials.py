@@ -67,6 +67,12 @@ class Credentials:
         if self.tokens and self._token:
             self.tokens.forget(self._token, refusal.challenge)
 
+    def without_tokens(self, text: str) -> str:
+        """For text that must otherwise stay as it is."""
+        for token in filter(None, (self._token, self._signed)):
+            text = text.replace(token, "[hidden]")
+        return text
+
     def redact(self, text: str, *more: str) -> str:
         """A server's words, without any secret that it may be quoting back."""
         secrets = (*self.secrets, self._token, self._signed, *more)

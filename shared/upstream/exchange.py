@@ -158,6 +158,8 @@ class Exchange:
             async with asyncio.timeout(NOTIFY_SECONDS):
                 body = await self._read(response, _MAX_REFUSAL_BYTES)
         failed = answers.refusal(response.status, response.headers, body, self._id)
+        if failed.challenge:
+            failed = replace(failed, challenge=self._credentials.without_tokens(failed.challenge))
         if self._credentials.asks_for_scopes and "insufficient_scope" in (failed.challenge or ""):
             return replace(failed, cause=Cause.INSUFFICIENT_SCOPE)
         return failed

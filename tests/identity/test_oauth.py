@@ -12,8 +12,8 @@ from shared.identity import user_tokens
 from ..support.authorization import REDIRECT, AuthorizationServer
 from ..support.harness import ADMIN, COLLEAGUE, SELLER, user
 from ..support.programs import ROOT
-from ..support.protected import WHO, protected_server
-from .test_on_behalf import ANN, user_of
+from ..support.protected import WHO, WRITE, protected_server
+from .test_on_behalf import ANN, user_of, without_token
 
 OAUTH = {"UserAuth": "oauth"}
 
@@ -196,3 +196,19 @@ async def main():
 asyncio.run(main())
 """
     subprocess.run([sys.executable, "-c", program, tmp_path], cwd=ROOT, check=True)
+
+
+async def test_a_grant_is_bound_to_the_first_oid_that_uses_it_and_ends_when_another_is_seen(
+    launch, protected, authorization, entra
+):
+    gateway = await launch(protected.entry(**OAUTH), **REDIRECT, **entra.settings)
+    old, new = entra.acting_for(ANN), entra.acting_for(ANN, oid="newcomer")
+    await authorization.connect(gateway, without_token(old), user="old")
+    assert [await user_of(gateway, who) for who in (old, new, without_token(new))] == ["old", *["sign_in_required"] * 2]
+    waiting = await gateway.call(f"things__{WRITE}", who=old, can_ask_user=True)
+    await authorization.connect(gateway, without_token(new), user="new")
+    waiting = await gateway.get(f"calls/{waiting['id']}", old)
+    assert waiting["status"] == "awaiting_input"
+    await authorization.finish(gateway, without_token(old), waiting["questions"][0]["url"], "old")
+    await gateway.ended(waiting, old)
+    assert protected.writes == ["old"]

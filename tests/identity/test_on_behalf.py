@@ -2,10 +2,13 @@
 
 import asyncio
 import base64
+import time
 
 import pytest
+from aiohttp import web
 
 from shared.identity import user_tokens
+from shared.store import StoreError
 
 from ..support import scripted as do
 from ..support.entra import bearer
@@ -199,3 +202,36 @@ async def test_an_entry_that_could_send_the_wrong_token_is_invalid(launch, serve
     gateway = await launch(server.entry(**fields))
     assert (await gateway.get("tools", ADMIN))["unavailable"][0]["code"] == "invalid"
     assert server.seen == []
+
+
+async def test_a_short_outage_of_the_store_does_not_lose_a_refreshed_grant(
+    launch, entra, protected, store, monkeypatch
+):
+    def refresh_then_fail(token):
+        outage.append(time.monotonic() + 0.5)
+        return refresh(token)
+
+    async def put(key, *rest):
+        if key.startswith("grants/") and outage and time.monotonic() < outage[0]:
+            raise StoreError("it is away")
+        return await real_put(key, *rest)
+
+    entry, who, outage = protected.entry(**OBO, Approval="user"), entra.acting_for(ANN), []
+    gateway = await launch(entry, parts={"store": store}, **entra.settings)
+    entra.issued.lifetime, refresh, real_put = 0.5, entra.issued.refresh, store.put
+    monkeypatch.setattr(entra.issued, "refresh", refresh_then_fail)
+    monkeypatch.setattr(store, "put", put)
+    held = await gateway.call(f"things__{WRITE}", who=who)
+    await asyncio.sleep(0.5)
+    entra.issued.lifetime = 3600
+    assert (await approve(gateway, held, who))["status"] == "completed"
+    assert len(outage) == 1
+
+
+@pytest.mark.parametrize("odd", [{"access_token": None}, {"access_token": "a\r\nb"}, {"expires_in": "nan"}])
+async def test_an_odd_answer_of_entras_is_not_sent_on(gateway, entra, protected, monkeypatch, odd):
+    monkeypatch.setattr(
+        entra.issued, "grant", lambda *_, **__: web.json_response({"access_token": "a", "expires_in": 9} | odd)
+    )
+    assert "Entra gave no token" in (await gateway.unavailable(entra.acting_for(ANN)))["things"]
+    assert protected.shown == []

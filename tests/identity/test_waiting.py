@@ -1,8 +1,10 @@
 """A call that needs a sign-in waits for it, if its caller can ask."""
 
+import asyncio
 import time
 
 import pytest
+from yarl import URL
 
 from ..support import scripted as do
 from ..support.authorization import REDIRECT
@@ -71,6 +73,7 @@ async def test_a_caller_that_cannot_ask_gets_a_failure_and_a_model_plain_words(g
         False,
     )
     assert "must sign in" in (await call_on_mcp(gateway, f"things__{WRITE}"))["content"][0]["text"]
+    assert "sign in to Things" in (await gateway.post_call(WRITE)).json()["detail"]
     with_no_page = await launch()
     assert (await with_no_page.call(f"things__{WRITE}", can_ask_user=True))["error"]["code"] == "sign_in_required"
 
@@ -99,6 +102,7 @@ async def test_signing_in_gets_no_call_past_its_approval(gateway, authorization,
     await gateway.send("DELETE", "connections/things")
     await gateway.send("POST", f"calls/{call['id']}/approval", MANAGER, json={"approved": True})
     call = await eventually(lambda: if_asking(gateway, call))
+    assert "questions" not in await gateway.get(f"calls/{call['id']}", MANAGER)
     assert server.runs == []
     await authorization.finish(gateway, SELLER, link_of(call))
     assert (await gateway.ended(call))["status"] == "completed"
@@ -140,7 +144,7 @@ async def test_it_goes_on_after_a_restart_even_if_nobody_woke_it(gateway, author
         pass
 
     call = await waiting(gateway)
-    monkeypatch.setattr("shared.calls.Ledger.recover_own", crash)
+    monkeypatch.setattr("shared.functions.routes.sign_ins.after_sign_in", crash)
     await authorization.finish(gateway, SELLER, link_of(call))
     await gateway.restart()
     await eventually(lambda: server.runs)
@@ -157,6 +161,62 @@ async def test_it_can_be_cancelled_and_it_expires(launch, authorization, server)
     assert server.runs == []
 
 
+async def test_a_long_poll_ends_when_the_call_starts_to_wait(gateway):
+    call = await gateway.call(f"things__{WRITE}", can_ask_user=True, wait_seconds=0)
+    async with asyncio.timeout(30):
+        assert (await gateway.get(f"calls/{call['id']}", wait_seconds=200))["status"] == "awaiting_input"
+
+
 async def test_it_fails_if_no_sign_in_can_begin(gateway, authorization):
     authorization.metadata = {"registration_endpoint": None}
     assert "registered" in (await gateway.call(f"things__{WRITE}", can_ask_user=True))["error"]["message"]
+
+
+@pytest.mark.parametrize("error", ["access_denied", "server_error"])
+async def test_a_link_that_has_failed_is_not_left_on_the_call(gateway, authorization, error):
+    async def moved_on():
+        now = await gateway.get(f"calls/{call['id']}")
+        return now if now["status"] != "running" and now.get("questions") != call["questions"] else None
+
+    call = await waiting(gateway)
+    back = URL(await authorization.visit(link_of(call), "seller"))
+    failed = {"callback_url": str(back.with_query(state=back.query["state"], error=error))}
+    assert (await gateway.send("POST", "sign-ins/finish", json=failed)).status_code == 400
+    call = await eventually(moved_on, 5)
+    if error == "access_denied":
+        assert call["error"]["code"] == "sign_in_required"
+    else:
+        await authorization.finish(gateway, SELLER, link_of(call))
+        assert (await gateway.ended(call))["status"] == "completed"
+
+
+async def test_a_resend_that_has_a_hidden_argument_is_still_a_resend(gateway, authorization, server):
+    await gateway.register(server.entry(UserAuth="oauth", Tools={WRITE: {"IdempotencyKey": {"Argument": "note"}}}))
+    await authorization.connect(gateway, SELLER)
+    calls = [await gateway.call(f"things__{WRITE}", {"note": "a"}, user(key="k"), can_ask_user=True) for _ in range(2)]
+    assert calls[0] == calls[1]
+
+
+@pytest.mark.parametrize(
+    "rule", [{"IdempotencyKey": {"Header": "X-Key"}}, {"Verify": {"Tool": READ, "Found": "false", "AfterSeconds": 0}}]
+)
+async def test_another_account_cannot_settle_a_write(gateway, authorization, server, rule):
+    async def change_accounts(seen):
+        await authorization.connect(gateway, SELLER, user="second")
+        return await do.run_and_drop(seen)
+
+    await gateway.register(server.entry(UserAuth="oauth", Tools={WRITE: rule}))
+    await authorization.connect(gateway, SELLER, user="first")
+    server.script.append(change_accounts)
+    assert (await gateway.call(f"things__{WRITE}"))["error"]["code"] == "outcome_unknown"
+    assert len(server.runs) == 1
+
+
+async def test_a_token_that_comes_back_in_a_challenge_is_hidden(gateway, authorization, server):
+    async def quote_it(seen):
+        challenge = f'Bearer error="insufficient_scope", scope="{seen.headers["Authorization"].split()[1]}"'
+        return await do.status(403, WWW_Authenticate=challenge)(seen)
+
+    await authorization.connect(gateway, SELLER)
+    server.script.append(quote_it)
+    assert (await gateway.call(f"things__{WRITE}"))["error"]["scope"] == "[hidden]"

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from ...api.sign_ins import Connection, Connections, FinishRequest, SignInLink, SignInRequest
+from ...calls.sign_in import after_failed_sign_in, after_sign_in
 from ...catalog.access import server_denial
 from ...errors import Problem
 from ...registry import Entry, slug
@@ -28,9 +29,14 @@ async def start_sign_in(request: Request, body: SignInRequest) -> SignInLink:
 async def finish_sign_in(request: Request, body: FinishRequest) -> Connection:
     """For the user who started it. The calls that waited for it go on. It is safe to send again."""
     gateway = request.gateway
-    entry = await gateway.sign_ins.finish(request.caller, body.callback_url, partial(_with_oauth, request))
+    try:
+        entry = await gateway.sign_ins.finish(request.caller, body.callback_url, partial(_with_oauth, request))
+    except Problem as problem:
+        if problem.code == "invalid_request":
+            await after_failed_sign_in(gateway.ledger, request.caller, body.callback_url)
+        raise
     gateway.personal.forget(entry.id, request.caller.owner)
-    await gateway.ledger.recover_own(request.caller)
+    await after_sign_in(gateway.ledger, request.caller)
     return Connection(entry.id, "connected")
 
 
