@@ -7,18 +7,32 @@ nothing from outside this folder but httpx and pydantic.
 from .clients import AsyncClient, Client, Function
 from .errors import GatewayError, Refused, Unanswered
 from .identity import User
-from .models import Call, CallError, PendingApproval, Progress, ServerStatus, ToolList, Turn
+from .models import (
+    Call,
+    CallError,
+    Connection,
+    PendingApproval,
+    Progress,
+    Question,
+    Resolution,
+    ServerStatus,
+    ToolList,
+    Turn,
+)
 
 __all__ = [
     "AsyncClient",
     "Call",
     "CallError",
     "Client",
+    "Connection",
     "Function",
     "GatewayError",
     "PendingApproval",
     "Progress",
+    "Question",
     "Refused",
+    "Resolution",
     "ServerStatus",
     "ToolList",
     "Turn",

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 import httpx
 
 from .flows import POLL_SECONDS, Flows
-from .identity import Credential, Token, User
+from .identity import Credential, Token, User, UserToken, user_token_header
 from .models import ToolList
 from .steps import Flow, OnCancel, Pause, Report, Send
 
@@ -67,15 +67,24 @@ class _Session(Flows, Generic[Http]):
         self._stops: set[asyncio.Task[None]] = set()
 
     def for_user(
-        self, email: str, roles: Sequence[str] | str = (), region: str | None = None, workspace: str | None = None
+        self,
+        email: str,
+        roles: Sequence[str] | str = (),
+        region: str | None = None,
+        workspace: str | None = None,
+        *,
+        token: UserToken | None = None,
     ) -> Self:
-        """A client for that user, on the same connections and token. This one is unchanged."""
+        """A client for that user, on the same connections and token. This one is unchanged.
+
+        `token` is the user's own, for servers that run tools on their behalf. A function is asked on each request.
+        """
         other = copy.copy(self)
-        other._user = User(email, roles, region, workspace)
+        other._user = User(email, roles, region, workspace, token)
         return other
 
-    def _options(self, send: Send) -> dict[str, Any]:
-        headers = {**(self._user.headers() if self._user else {}), **send.headers}
+    def _options(self, send: Send, user_token: object) -> dict[str, Any]:
+        headers = {**(self._user.headers() if self._user else {}), **user_token_header(user_token), **send.headers}
         if self._token.text:
             headers["Authorization"] = f"Bearer {self._token.text}"
         if send.body is not None:
@@ -162,7 +171,8 @@ class Client(_Session[httpx.Client]):
         try:
             if self._credential and self._token.needs_renewal:
                 self._token.text, self._token.expires_on = self._credential.get_token(self._scope)
-            return self._http.request(**self._options(send))
+            own = self._user.token if self._user else None
+            return self._http.request(**self._options(send, own() if callable(own) else own))
         except httpx.TransportError as error:
             return error
 
@@ -182,6 +192,10 @@ class Client(_Session[httpx.Client]):
     wait_for_turn = _blocking(Flows._wait_for_turn)
     list_turns = _blocking(Flows._list_turns)
     cancel_turn = _blocking(Flows._cancel_turn)
+    start_sign_in = _blocking(Flows._start_sign_in)
+    finish_sign_in = _blocking(Flows._finish_sign_in)
+    connections = _blocking(Flows._connections)
+    sign_out = _blocking(Flows._sign_out)
     request = _blocking(Flows._request)
 
 
@@ -243,9 +257,16 @@ class AsyncClient(_Session[httpx.AsyncClient]):
             if self._credential and self._token.needs_renewal:
                 token = await asyncio.to_thread(self._credential.get_token, self._scope)  # A sync credential blocks.
                 self._token.text, self._token.expires_on = await token if inspect.isawaitable(token) else token
-            return await self._http.request(**self._options(send))
+            return await self._http.request(**self._options(send, await self._user_token()))
         except httpx.TransportError as error:
             return error
+
+    async def _user_token(self) -> object:
+        own = self._user.token if self._user else None
+        if not callable(own):
+            return own
+        given = own() if inspect.iscoroutinefunction(own) else await asyncio.to_thread(own)
+        return await given if inspect.isawaitable(given) else given
 
     list_tools = _awaited(Flows._list_tools)
     list_servers = _awaited(Flows._list_servers)
@@ -263,4 +284,8 @@ class AsyncClient(_Session[httpx.AsyncClient]):
     wait_for_turn = _awaited(Flows._wait_for_turn)
     list_turns = _awaited(Flows._list_turns)
     cancel_turn = _awaited(Flows._cancel_turn)
+    start_sign_in = _awaited(Flows._start_sign_in)
+    finish_sign_in = _awaited(Flows._finish_sign_in)
+    connections = _awaited(Flows._connections)
+    sign_out = _awaited(Flows._sign_out)
     request = _awaited(Flows._request)

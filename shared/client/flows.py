@@ -11,7 +11,7 @@ from urllib.parse import quote
 import httpx
 
 from .errors import GatewayError
-from .models import Call, HasStatus, Progress, ServerStatus, ToolList, Turn
+from .models import Call, Connection, HasStatus, Progress, ServerStatus, ToolList, Turn
 from .steps import KEY, Flow, OnCancel, Pause, Report, Send, exchange, parsed
 
 T = TypeVar("T")
@@ -80,12 +80,16 @@ class Flows:
         headers: Mapping[str, str] | None = None,
         durable: bool = False,
         conversation: str | None = None,
+        can_ask_user: bool = False,
         text: bool = False,
         max_result_chars: int | None = None,
         idempotency_key: str | None = None,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> Flow[Call]:
-        """The call, once it has ended or waits for a person. With `on_progress` it is always durable."""
+        """The call, once it has ended or waits for a person. With `on_progress` it is always durable.
+
+        With `can_ask_user`, a call whose user must sign in waits for that, and has the link in `questions`.
+        """
         body = {
             "tool": tool,
             "arguments": dict(arguments or {}),
@@ -93,6 +97,7 @@ class Flows:
             "headers": dict(headers or {}),
             "durable": durable,
             "conversation": conversation,
+            "can_ask_user": can_ask_user or None,
             "text": text or None,
             "max_result_chars": max_result_chars,
             "wait_seconds": _PROGRESS_POLL_SECONDS if on_progress else None,
@@ -103,7 +108,7 @@ class Flows:
         return (yield from self._typed(Call, Send("GET", f"calls/{_part(call_id)}")))
 
     def _wait_for_call(self, call_id: str, *, on_progress: Callable[[Progress], object] | None = None) -> Flow[Call]:
-        """The call once it has ended, however long its approval takes."""
+        """The call once it has ended, however long its approval or its user's sign-in takes."""
         return (yield from self._follow(Call, Send("GET", f"calls/{_part(call_id)}"), _is_open, on_progress))
 
     def _list_calls(
@@ -135,6 +140,7 @@ class Flows:
         durable: bool = False,
         strict: bool | None = None,
         conversation: str | None = None,
+        can_ask_user: bool = False,
         max_result_chars: int | None = None,
         idempotency_key: str | None = None,
         on_progress: Callable[[Turn], object] | None = None,
@@ -144,9 +150,9 @@ class Flows:
 
         Returns when `messages` is ready, or when all that is left waits for a person. `on_progress` gets each new
         version of the turn. `strict` is what the tools were listed with. With `stop_on_cancel`, cancelling this task,
-        or Ctrl+C, cancels the turn; otherwise it goes on.
+        or Ctrl+C, cancels the turn; otherwise it goes on. `can_ask_user` is as for `call_tool`.
         """
-        body = _turn_body(format, tool_calls, strict, conversation, max_result_chars)
+        body = _turn_body(format, tool_calls, strict, conversation, can_ask_user, max_result_chars)
         send = _keyed("turns", body | {"durable": durable, "wait_seconds": 0 if on_progress else None}, idempotency_key)
         if stop_on_cancel:  # Its id comes only with the first answer.
             yield OnCancel(self._stop("turns", send.headers))
@@ -159,11 +165,12 @@ class Flows:
         *,
         strict: bool | None = None,
         conversation: str | None = None,
+        can_ask_user: bool = False,
         max_result_chars: int | None = None,
         idempotency_key: str | None = None,
     ) -> Flow[Turn]:
         """As `run_turn`, but it returns once the turn is stored. Any process can then follow it by its id."""
-        body = _turn_body(format, tool_calls, strict, conversation, max_result_chars)
+        body = _turn_body(format, tool_calls, strict, conversation, can_ask_user, max_result_chars)
         send = _keyed("turns", body | {"durable": True, "wait_seconds": 0}, idempotency_key)
         return (yield from self._typed(Turn, send))
 
@@ -173,7 +180,7 @@ class Flows:
     def _wait_for_turn(
         self, turn_id: str, *, on_progress: Callable[[Turn], object] | None = None, stop_on_cancel: bool = False
     ) -> Flow[Turn]:
-        """The turn once it has its messages, however long its approvals take."""
+        """The turn once it has its messages, however long its approvals and sign-ins take."""
         path = f"turns/{_part(turn_id)}"
         if stop_on_cancel:
             yield OnCancel(self._stop(path, {}))
@@ -190,6 +197,23 @@ class Flows:
         if turn_id is None and idempotency_key:
             return (yield from self._typed(Turn, Send("DELETE", "turns", headers={KEY: idempotency_key})))
         return (yield from self._typed(Turn, Send("DELETE", f"turns/{_part(turn_id or '')}")))
+
+    def _start_sign_in(self, server: str, *, redirect_uri: str | None = None) -> Flow[str]:
+        """The link at which the user signs in to a server. `redirect_uri` is for a program on the user's machine."""
+        send = Send("POST", "sign-ins", {"server": server, "redirect_uri": redirect_uri})
+        return (yield from self._typed(str, send, "url"))
+
+    def _finish_sign_in(self, callback_url: str) -> Flow[Connection]:
+        """Give the address to which the browser came back, as the user who started. Calls that waited then go on."""
+        return (yield from self._typed(Connection, Send("POST", "sign-ins/finish", {"callback_url": callback_url})))
+
+    def _connections(self) -> Flow[list[Connection]]:
+        """The user's servers that run tools as their user, and whether each needs a sign-in."""
+        return (yield from self._typed(list[Connection], Send("GET", "connections"), "connections"))
+
+    def _sign_out(self, server: str) -> Flow[None]:
+        """Delete the user's tokens for a server, and revoke them where that can be done."""
+        yield from self._exchange(Send("DELETE", f"connections/{_part(server)}"))
 
     def _run_function(self, name: str, arguments: Mapping[str, Any], conversation: str | None) -> Flow[str]:
         """As a turn of one call, and not by `call_tool`, so that a write which the model repeats is caught."""
@@ -264,13 +288,19 @@ def _keyed(path: str, body: Mapping[str, Any], key: str | None) -> Send:
 
 
 def _turn_body(
-    format: ProviderName, tool_calls: Iterable[Any], strict: bool | None, conversation: str | None, limit: int | None
+    format: ProviderName,
+    tool_calls: Iterable[Any],
+    strict: bool | None,
+    conversation: str | None,
+    can_ask_user: bool,
+    limit: int | None,
 ) -> dict[str, Any]:
     return {
         "format": format,
         "tool_calls": [each if isinstance(each, Mapping) else each.model_dump(mode="json") for each in tool_calls],
         "strict": strict,
         "conversation": conversation,
+        "can_ask_user": can_ask_user or None,
         "max_result_chars": limit,
     }
 

@@ -1,12 +1,16 @@
 """Who is calling: the application, by its token, and the user whom it acts for."""
 
+import re
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
 from urllib.parse import quote
 
 _RENEW_EARLY_SECONDS = 120
+
+UserToken: TypeAlias = str | Callable[[], str | Awaitable[str | None] | None]
+"""The user's own token for the gateway, or a function that gives it. For `AsyncClient`, that may be async."""
 
 
 class Credential(Protocol):
@@ -23,6 +27,7 @@ class User:
     roles: Sequence[str] | str = ()
     region: str | None = None
     workspace: str | None = None
+    token: UserToken | None = field(default=None, repr=False)
 
     def headers(self) -> dict[str, str]:
         values = {
@@ -32,6 +37,17 @@ class User:
             "X-Workspace-Id": self.workspace,
         }
         return {name: quote(value, safe="@,+") for name, value in values.items() if value}
+
+
+def user_token_header(token: object) -> dict[str, str]:
+    """Checked here, since httpx's own error for a bad header would quote it."""
+    if token is None or token == "":
+        return {}
+    if not isinstance(token, str):
+        raise TypeError(f"The user's token must be a string, not {type(token).__name__}.")
+    if not re.fullmatch(r"[!-~]+", token):
+        raise ValueError("The user's token must be printable ASCII, with no space or line break.")
+    return {"X-User-Token": token}
 
 
 @dataclass(slots=True, repr=False)

@@ -28,6 +28,10 @@ class CallError:
     may_have_run: bool
     retry_after: float | None = None
     required_capabilities: dict[str, Any] | None = None
+    scope: str | None = None
+    """What the user must consent to."""
+    claims: str | None = None
+    """What conditional access wants of the user's next token, as JSON."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +48,15 @@ class PendingApproval:
     approver: str
     """`user`, for the user's own confirmation; or a role."""
     expires_at: str
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    id: str
+    mode: str
+    """`sign_in`: the user must go to `url`."""
+    message: str
+    url: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +89,8 @@ class Call(HasStatus):
     """`key` or `verify`, if its outcome was in doubt for a time."""
     resolution: Resolution | None = None
     """What was found out after it had ended in doubt."""
+    questions: list[Question] | None = None
+    """What to put to the user, while it is `awaiting_input`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +110,10 @@ class Turn(HasStatus):
 class Unavailable:
     server: str
     reason: str
+    code: str = "unavailable"
+    """Or `invalid`; or `sign_in_required`, with `scope` and `claims` as in a `CallError`."""
+    scope: str | None = None
+    claims: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,3 +138,10 @@ class ServerStatus:
     status: str
     tool_count: int
     error: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    server: str
+    status: str
+    """`connected` or `needs_sign_in`."""
