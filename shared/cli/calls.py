@@ -3,11 +3,12 @@
 import asyncio
 import secrets
 import sys
+import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..api.statuses import AWAITING_APPROVAL, CANCELLED, COMPLETED, FAILED, Status
+from ..api.statuses import AWAITING_APPROVAL, AWAITING_INPUT, CANCELLED, COMPLETED, FAILED, Status
 from .connection import Target, remote
 from .output import fail, parse_arguments, plain, pretty, print_json, print_table, say
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from ..client import Call, Progress
 
 commands = typer.Typer()
+
+_POLL_SECONDS = 0.5
 
 CallId = Annotated[str, typer.Argument(metavar="ID", help="The call's id.")]
 
@@ -39,6 +42,8 @@ def tools(
     print_table(("Tool", "Effect", "Description"), rows, empty="No tools. `tool-gateway explain` says why.")
     for down in listed.unavailable:
         say(f"Unavailable: {down.server}: {down.reason}")
+        if down.code == "sign_in_required" and not down.claims:
+            _say_how_to_connect(down.server)
     for left_out in listed.omitted:
         say(f"Left out: {left_out.tool}: {left_out.reason}")
 
@@ -107,7 +112,11 @@ def approvals(target: Target) -> None:
 def approve(target: Target, call_id: CallId, reason: str | None = None) -> None:
     """Let a held call run, and print its result."""
     with target.client() as client:
-        _show(client.wait_for_call(client.approve(call_id, reason).id), target)
+        approved = client.approve(call_id, reason)
+        while approved.is_running:  # `wait_for_call` would also sit through a sign-in, and say nothing of it.
+            time.sleep(_POLL_SECONDS)
+            approved = client.get_call(approved.id)
+    _show(approved, target)
 
 
 @commands.command()
@@ -130,12 +139,17 @@ def _show(call: "Call", target: Target, expected: Status = COMPLETED) -> None:
     result = call.result or {}
     if target.json:
         print_json(call)
+    elif call.status == AWAITING_INPUT:
+        say(f"Call {call.id} is waiting for the user who made it to sign in, and then goes on by itself.")
+        _say_how_to_connect(call.server)
     elif call.approval:
         who = "you" if call.approval.approver == "user" else f"another person, with the role {call.approval.approver}"
         say(f"It has not run. It is held for approval by {who}: tool-gateway approve {call.id}")
     elif call.error:
         ran = "The tool may have run." if call.error.may_have_run else "The tool did not run."
         say(f"Call {call.id}: {call.error.code}: {call.error.message.rstrip('.')}. {ran}")
+        if call.error.code == "sign_in_required" and not call.error.claims:
+            _say_how_to_connect(call.server)
     elif expected != COMPLETED:
         say(f"Call {call.id} had already completed.")
     elif "structuredContent" in result:
@@ -144,5 +158,9 @@ def _show(call: "Call", target: Target, expected: Status = COMPLETED) -> None:
         from ..calls.wording import answer_to_result
 
         say(asyncio.run(answer_to_result(result)).as_text())
-    if call.status not in (expected, AWAITING_APPROVAL) or result.get("isError"):
+    if call.status not in (expected, AWAITING_APPROVAL, AWAITING_INPUT) or result.get("isError"):
         raise typer.Exit(1)
+
+
+def _say_how_to_connect(server: str | None) -> None:
+    say(f"To sign in: tool-gateway connect {server or 'SERVER'}")

@@ -131,7 +131,15 @@ def explain(
         for each in found["servers"]
         if not each["allowed"] and each["server"] not in explained
     ]
-    print_table(("Tool", "Allowed", "Why not"), rows, empty="No server lists such a tool.")
+    rows += [
+        (f"Server {each['server']}", "yes", each["reason"])
+        for each in found["servers"]
+        if each["allowed"] and each["reason"]
+    ]
+    print_table(("Tool", "Allowed", "Reason"), rows, empty="No server lists such a tool.")
+    for each in found["servers"]:
+        if each.get("identity"):
+            say(f"Identity at {each['server']}: {each['identity']}")
 
 
 @commands.command()

@@ -8,7 +8,7 @@ const notice = document.querySelector("#notice");
 const OPERATOR = { email: "operator@localhost", roles: "Gateway.Admin" };
 const TONES = {
   good: ["ok", "completed", "read"],
-  wait: ["stale", "running", "awaiting_approval", "needs approval", "write", "unknown", "new", "changed"],
+  wait: ["stale", "running", "awaiting_approval", "awaiting_input", "needs approval", "write", "unknown", "new", "changed"],
   bad: ["unavailable", "invalid", "failed", "tool error"],
 };
 
@@ -107,7 +107,7 @@ async function tools() {
   const explained = new Set(found.tools.map((tool) => tool.server));
   const out = [
     ...found.tools.filter((tool) => !tool.allowed).map((tool) => [h("code", {}, tool.tool), tool.reason]),
-    ...found.servers.filter((each) => !each.allowed && !explained.has(each.server)).map((each) => [each.server, each.reason]),
+    ...found.servers.filter((each) => each.reason && !explained.has(each.server)).map((each) => [each.server, each.reason]),
   ];
   return [
     h("h2", {}, `Tools of ${who.email}`),
@@ -162,7 +162,10 @@ async function follow(call, who, place) {
       box("title", badge(result?.isError ? "tool error" : call.status), faint(`${call.durable ? "Durable" : "Inline"}, ${call.duration_ms} ms`)),
       progress && [h("progress", progress.total ? { value: progress.progress, max: progress.total } : {}), faint(progress.message)],
       call.approval && h("p", {}, "It is held. See ", h("a", { href: "#approvals" }, "Approvals"), "."),
+      call.status === "awaiting_input" && h("p", {}, "It is waiting for its user to sign in, and then goes on by itself."),
       error && h("p", {}, failure(error)),
+      (call.status === "awaiting_input" || (error?.code === "sign_in_required" && !error.claims)) &&
+        h("p", {}, "To sign in: ", h("code", {}, `tool-gateway connect ${call.server}`)),
       result && h("pre", {}, result.structuredContent ? pretty(result.structuredContent) : texts)));
     if (call.status !== "running" || !place.isConnected) return;
     call = await api("GET", `calls/${call.id}?wait_seconds=0.5`, { as: who });
@@ -186,7 +189,7 @@ async function calls() {
     results.replaceChildren(table(["Made", "User", "Tool", "Status", "Timeline"], page.calls.map(row), "No durable call matches."));
     if (page.next) results.append(box("row", button("Older", () => load(page.next))));
   };
-  const statuses = ["", "awaiting_approval", "running", "completed", "failed", "cancelled"];
+  const statuses = ["", "awaiting_approval", "awaiting_input", "running", "completed", "failed", "cancelled"];
   const filters = h("form", { className: "row", onsubmit: action(() => load()) },
     h("label", {}, "Made by", h("input", { name: "user" })),
     h("label", {}, "Tool", h("input", { name: "tool" })),
