@@ -1,9 +1,11 @@
-"""A chat's back end, with progress, confirmation, Stop and reload. Needs: openai starlette uvicorn ./client
+"""A chat's back end, with progress, confirmation, Connect, Stop and reload. Needs: openai starlette uvicorn ./client
 
     POST /chats/{chat}/messages              {"text": "…"}
     GET  /chats/{chat}                       All that the page shows. It polls this, and a reload is only another poll
     POST /chats/{chat}/confirmations/{call}  {"approved": true}
     POST /chats/{chat}/stop
+    POST /chats/{chat}/connections/{server}  The link for a server in `signed_out`
+    GET  /oauth/{issuer_hash}/callback       Where a sign-in comes back to: the gateway's GATEWAY_OAUTH_REDIRECT_URI
 
 It believes the header X-Demo-User, and keeps chats in memory. Put your own sign-in and database in their place.
 """
@@ -20,7 +22,7 @@ from openai import AsyncOpenAI
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from tool_gateway_client import AsyncClient, Call, Refused, Turn
 
@@ -38,6 +40,8 @@ class Chat:
     turn_key: str = ""
     """Of the turn for the last message's tool calls. Sent again with it, that turn is found, and not run twice."""
     progress: list[str] = field(default_factory=list)
+    signed_out: list[str] = field(default_factory=list)
+    """The servers whose tools the model cannot see until the user connects."""
     error: str | None = None
     task: asyncio.Task[None] | None = None
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -49,7 +53,9 @@ class Chat:
     async def answer(self) -> None:
         self.error = None
         try:
-            tools: list[Any] = (await self.user.list_tools("openai")).tools
+            listed = await self.user.list_tools("openai")
+            tools: list[Any] = listed.tools
+            self.signed_out = [each.server for each in listed.unavailable if each.code == "sign_in_required"]
             for _ in range(MAX_STEPS):
                 reply = await model.chat.completions.create(model="gpt-4.1", messages=self.messages, tools=tools)
                 self.messages.append(reply.choices[0].message.model_dump(exclude_none=True))
@@ -62,22 +68,32 @@ class Chat:
             self.error = "Something went wrong. Try again."
 
     async def finish_turn(self) -> None:
-        """Wait for the user's own confirmations. A manager may take hours, so the model is told, and goes on."""
+        """Wait for the user's confirmations and sign-ins. A manager may take hours, so the model is told of that."""
         calls = self.messages[-1]["tool_calls"]
         try:
             turn = await self.run_turn(calls)
         except Refused as refusal:  # Nothing started: there were too many calls, say.
             self.messages += [{"role": "tool", "tool_call_id": each["id"], "content": refusal.detail} for each in calls]
             return
-        while unconfirmed := next(filter(needs_confirmation, turn.calls), None):
-            await self.user.wait_for_call(unconfirmed.id)
+        while call := next(filter(needs_user, turn.calls), None):
+            if needs_confirmation(call):
+                await self.user.wait_for_call(call.id)
+            while call.questions:  # Not until it ends: a manager may be next.
+                await asyncio.sleep(1)
+                call = await self.user.get_call(call.id)
             turn = await self.run_turn(calls)
         self.messages += turn.messages or turn.messages_so_far or []
         self.progress = []
 
     async def run_turn(self, calls: list[Any]) -> Turn:
         return await self.user.run_turn(
-            "openai", calls, strict=False, conversation=self.id, idempotency_key=self.turn_key, on_progress=self.report
+            "openai",
+            calls,
+            strict=False,
+            conversation=self.id,
+            can_ask_user=True,
+            idempotency_key=self.turn_key,
+            on_progress=self.report,
         )
 
     async def report(self, turn: Turn) -> None:
@@ -101,11 +117,24 @@ def needs_confirmation(call: Call) -> bool:
     return call.approval is not None and call.approval.approver == "user"
 
 
-def chat_of(request: Request) -> Chat:
-    if not (email := request.headers.get("X-Demo-User")):
+def needs_user(call: Call) -> bool:
+    return needs_confirmation(call) or bool(call.questions)
+
+
+def link(url: str) -> str | None:
+    """For an `href`. Another party chose the address, and a `javascript:` one would run in the page."""
+    return url if url.startswith(("https://", "http://")) else None
+
+
+def user_of(email: str | None) -> AsyncClient:
+    if not email:
         raise HTTPException(401, "Say who you are, in X-Demo-User.")
-    chat_id = request.path_params["chat"]
-    return chats.setdefault((email, chat_id), Chat(chat_id, gateway.for_user(email, roles=["Sales"])))
+    return gateway.for_user(email, roles=["Sales"])
+
+
+def chat_of(request: Request) -> Chat:
+    email, chat_id = request.headers.get("X-Demo-User", ""), request.path_params["chat"]
+    return chats.setdefault((email, chat_id), Chat(chat_id, user_of(email)))
 
 
 async def field_of(request: Request, name: str, kind: type) -> Any:
@@ -119,8 +148,10 @@ async def field_of(request: Request, name: str, kind: type) -> Any:
 
 async def show(request: Request) -> Response:
     chat = chat_of(request)
-    held = [call for call in await chat.user.list_calls(conversation=chat.id, open=True) if call.approval]
-    return JSONResponse(
+    calls = await chat.user.list_calls(conversation=chat.id, open=True)
+    held = [call for call in calls if call.approval]
+    asked = {call.server: question for call in calls for question in call.questions or ()}
+    response = JSONResponse(
         {
             "messages": chat.messages,
             "is_busy": chat.is_busy,
@@ -128,8 +159,12 @@ async def show(request: Request) -> Response:
             "error": chat.error,
             "to_confirm": [asdict(call) for call in held if needs_confirmation(call)],
             "with_others": [asdict(call) for call in held if not needs_confirmation(call)],
+            "to_connect": [{"text": each.message, "href": link(each.url)} for each in asked.values()],
+            "signed_out": chat.signed_out,
         }
     )
+    response.set_cookie("demo_user", request.headers["X-Demo-User"], path="/oauth", httponly=True)
+    return response
 
 
 async def say(request: Request) -> Response:
@@ -149,6 +184,20 @@ async def confirm(request: Request) -> Response:
     return Response(status_code=204)
 
 
+async def connect(request: Request) -> Response:
+    return JSONResponse({"href": link(await chat_of(request).user.start_sign_in(request.path_params["server"]))})
+
+
+async def finish_sign_in(request: Request) -> Response:
+    """The user is whoever is signed in to this browser, never one named in the address. A redirect sends no header."""
+    email = request.headers.get("X-Demo-User") or request.cookies.get("demo_user")
+    connection = await user_of(email).finish_sign_in(str(request.url))
+    for (owner, _), chat in chats.items():
+        if owner == email and connection.server in chat.signed_out:
+            chat.signed_out.remove(connection.server)
+    return PlainTextResponse(f"Connected to {connection.server}. You can close this tab.")
+
+
 async def stop(request: Request) -> Response:
     chat = chat_of(request)
     async with chat.lock:
@@ -166,9 +215,12 @@ app = Starlette(
         Route("/chats/{chat}/messages", say, methods=["POST"]),
         Route("/chats/{chat}/confirmations/{call}", confirm, methods=["POST"]),
         Route("/chats/{chat}/stop", stop, methods=["POST"]),
+        Route("/chats/{chat}/connections/{server}", connect, methods=["POST"]),
+        Route("/oauth/{issuer_hash}/callback", finish_sign_in),
     ],
     exception_handlers={Refused: refused},
 )
 
 if __name__ == "__main__":
-    uvicorn.run(app, host="127.0.0.1", port=int(os.environ.get("PORT", "8000")))
+    # An access log would hold each sign-in's code.
+    uvicorn.run(app, host="127.0.0.1", port=int(os.environ.get("PORT", "8000")), access_log=False)

@@ -7,8 +7,10 @@ from collections import defaultdict
 
 import httpx
 import pytest
+from yarl import URL
 
 from ..support import scripted as do
+from ..support.authorization import REDIRECT
 from ..support.harness import MANAGER, eventually, user
 from ..support.processes import Process, clean_environment, free_port, in_thread
 from ..support.programs import ROOT
@@ -20,7 +22,9 @@ from ..support.scripted_model import ScriptedModel, environment_for
 
 @pytest.fixture
 async def gateway(launch, server):
-    return await launch(server.entry(Tools={CONFIRMED: {"Approval": "user"}, MANAGED: {"Approval": "Manager"}}))
+    return await launch(
+        server.entry(Tools={CONFIRMED: {"Approval": "user"}, MANAGED: {"Approval": "Manager"}}), **REDIRECT
+    )
 
 
 @pytest.fixture
@@ -47,6 +51,11 @@ class Page:
 
     async def load(self):
         return (await self._http.get("/chats/same-id", headers=self._headers)).json()
+
+    async def come_back(self, callback):
+        """A redirect brings the browser's cookies, and no header of the page's."""
+        await self.load()
+        return await self._http.get(URL(callback).raw_path_qs)
 
     async def shows(self, part):
         async def look():
@@ -112,6 +121,41 @@ async def test_the_chat_goes_on_while_a_manager_decides_and_stop_leaves_that_alo
     (waiting,) = stopped["with_others"]
     await gateway.send("POST", f"calls/{waiting['id']}/approval", MANAGER, json={"approved": True})
     assert [run.params["name"] for run in await eventually(lambda: server.runs)] == [MANAGED]
+
+
+async def test_a_turn_waits_for_its_own_user_to_connect_and_then_goes_on(page, gateway, server, authorization):
+    await gateway.register(authorization.protect(server).entry(UserAuth="oauth"))
+    ana, bo = await page("ana"), await page("bo")
+    ana.model.call(f"things__{WRITE}")
+    (link,) = await ana.shows("to_connect")
+    assert (await ana.load())["to_connect"] == [link]
+    assert (await bo.load())["to_connect"] == []
+    callback = await authorization.visit(link["href"], "ana@example.com")
+    assert (await ana.come_back(callback)).text.startswith("Connected to things.")
+    assert "ana@example.com" in await ana.model.hear()
+    assert (await ana.load())["to_connect"] == []
+    assert [run.grant.user for run in server.runs] == ["ana@example.com"]
+
+
+async def test_a_user_connects_before_any_call_and_nobody_else_can_finish_it(page, gateway, server, authorization):
+    async def callback():
+        return await authorization.visit((await ana.post("connections/things")).json()["href"], "ana@example.com")
+
+    await gateway.register(authorization.protect(server).entry(UserAuth="oauth"))
+    ana, bo = await page("ana"), await page("bo")
+    assert (await ana.load())["signed_out"] == ["things"]
+    assert (await bo.come_back(await callback())).status_code == 403
+    assert (await ana.come_back(await callback())).status_code == 200
+    assert (await ana.load())["signed_out"] == []
+
+
+async def test_the_chat_does_not_wait_for_a_manager_after_a_sign_in(page, gateway, server, authorization):
+    await gateway.register(authorization.protect(server).entry(UserAuth="oauth", Approval="Manager"))
+    ana = await page("ana")
+    ana.model.call(f"things__{WRITE}")
+    (link,) = await ana.shows("to_connect")
+    await ana.come_back(await authorization.visit(link["href"], "ana@example.com"))
+    assert "role manager" in await ana.model.hear()
 
 
 async def test_a_turn_that_is_refused_whole_does_not_end_the_chat(page):
