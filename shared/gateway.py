@@ -10,9 +10,11 @@ from .auth import authenticator_for
 from .calls import Admission, Calls, Engine, Executor, Ledger, Runner
 from .calls.builtins import Builtins
 from .calls.content import stowed as stowed_call
+from .calls.drafts import Drafts
 from .calls.lanes import Lanes
 from .calls.listing import Lists
 from .calls.rate import RateLimit
+from .calls.readmission import Readmission
 from .calls.results import Results
 from .calls.retention import remove_expired
 from .calls.rule_reads import RuleReads
@@ -71,17 +73,19 @@ class Gateway:
         self._watcher = Watcher(ledger, requests)
         self.results = Results(self.store, ledger, self._watcher)
         builtins = Builtins(self.catalog, self.search, self.results)
+        drafts = Drafts(settings, ledger)
         self.rate = RateLimit(settings.user_calls_per_minute)
         admission = Admission(
-            settings, self.catalog, builtins, lanes, self.twins, ledger, self.keyring, self.rate, adapter
+            settings, self.catalog, builtins, lanes, self.twins, ledger, self.keyring, self.rate, drafts
         )
         executor = Executor(self.upstreams, self.keyring, contents, clock)
         self.calls = Calls(admission, executor, lanes, ledger, self._watcher, requests, self.results)
         self.lists = Lists(self.store)
-        verifier = Verifier(ledger, self.catalog, RuleReads(admission, executor, ledger), self.keyring)
+        verifier = Verifier(ledger, self.catalog, RuleReads(self.catalog, drafts, executor, ledger), self.keyring)
         waits = SignInWaits(self.catalog, self.sign_ins)
         ledger.has_signed_in = waits.is_over
-        self.runner = Runner(ledger, admission, executor, verifier, waits)
+        readmission = Readmission(self.catalog, drafts, self.twins, ledger, self.keyring, adapter)
+        self.runner = Runner(ledger, readmission, executor, verifier, waits)
         self.turns = Turns(self.store, ledger, self.calls, self.results)
 
     async def sweep(self, *, after_outage: bool) -> None:

@@ -173,7 +173,7 @@ async def test_erasing_a_user_cancels_their_calls_and_removes_their_content_and_
         await gateway.send("PUT", "variables/KEY", who, json={"value": "a key"})
     assert (await gateway.send("DELETE", "admin/users/seller@example.com")).status_code == 403
     erased = await gateway.send("DELETE", "admin/users/Seller@example.com", ADMIN)
-    assert erased.json() == {"cancelled": 1, "calls": 3, "turns": 1, "results": 1, "variables": 2}
+    assert erased.json() == {"cancelled": 1, "calls": 3, "turns": 1, "results": 1, "variables": 2, "grants": 0}
     assert audit("erasure")[0]["erased_user"] == "Seller@example.com"
     assert {item.key[7:39] async for item in store.scan("values/")} <= {theirs["id"]}
     assert (await gateway.ended(held))["status"] == "cancelled"

@@ -2,32 +2,31 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from ..api.calls import Call, CallRequest, FailureCode
-from ..api.statuses import AWAITING_APPROVAL, RUNNING
+from ..api.calls import Call, CallRequest
 from ..auth import Caller
 from ..catalog import Catalog, Tool
 from ..catalog.resolution import NeedsSignIn
-from ..catalog.rule_faults import unfit_to_read
 from ..catalog.tools import stand_in
 from ..errors import Problem
 from ..identity import Keyring
 from ..jsontext import Object
 from ..settings import Settings
-from ..store import SealError, Stored, StoreError
-from ..upstream.outcomes import Cause, Failed, Fault, unsent
+from ..store import Stored
+from ..upstream.outcomes import Cause, Failed, Fault
 from . import states
 from .audit import audit_end
 from .builtins import BUILTINS, Builtins, unwrapped
+from .drafts import Drafts
 from .execution import Prepared
-from .extra_headers import open_headers, refused_header, seal_headers
+from .extra_headers import refused_header
 from .keys import fingerprint, is_resend, key_conflict, keyed_id
 from .lanes import Lanes
 from .ledger import Ledger
 from .rate import RateLimit
-from .record import Approval, Dialect, Provisional, Record
+from .record import Dialect, Provisional, Record
 from .twins import Twins
 
 type Admitted = Prepared | Stored[Record] | Call
@@ -56,14 +55,6 @@ class Origin(NamedTuple):
     """From which `adapt` can be made again."""
 
 
-@dataclass(frozen=True, slots=True)
-class Objection:
-    """Why a call that was admitted may no longer be sent."""
-
-    code: FailureCode
-    message: str
-
-
 class Admission:
     def __init__(
         self,
@@ -75,12 +66,11 @@ class Admission:
         ledger: Ledger,
         keyring: Keyring,
         rate: RateLimit,
-        adapter: Adapter,
+        drafts: Drafts,
     ) -> None:
         self._settings = settings
         self._keyring = keyring
-        self._adapter = adapter
-        self._approval_seconds = settings.approval_minutes * 60
+        self._drafts = drafts
         self._rate = rate
         self._catalog = catalog
         self._builtins = builtins
@@ -121,69 +111,6 @@ class Admission:
         found = await self._twins.resolve(call, origin.turn_id, may_join=may_join)
         return found if isinstance(found, Stored) else replace(prepared, record=found)
 
-    async def admit_late(self, call: Record) -> Record:
-        """What a provisional call becomes, now that its tool may be listed. Raises a `Fault` if it still cannot."""
-        dialect = call.provisional.dialect if call.provisional else None
-        dropped: list[str] = []
-        try:
-            tool = await self._catalog.find(call.caller, call.tool, call.server)
-            given = await self._ledger.contents.open(call.arguments, call.id, call.caller.owner)
-            arguments = await tool.checked(given, self._adapter(dialect, dropped) if dialect else None)
-            checked = self._record(call.caller, tool, call.id, arguments, open_headers(call, self._sealer))
-        except NeedsSignIn as need:
-            raise Fault(need.failed) from None
-        except SealError as error:
-            raise unsent(Cause.SEALED, str(error)) from None
-        except Problem as problem:
-            if problem.status >= 500:
-                raise unsent(Cause.UNREACHABLE, problem.detail) from None
-            return states.refused(call, problem.code, problem.detail, self._ledger.clock()) or call
-        checked.conversation, checked.turn_id, checked.text_chars = call.conversation, call.turn_id, call.text_chars
-        checked.can_ask_for_sign_in, checked.dropped_nulls = True, tuple(dropped) or None
-        if dialect and not checked.repeatable:
-            try:
-                found = await self._twins.resolve(checked, call.turn_id, may_join=False)
-            except Problem as problem:
-                raise StoreError(problem.detail) from None
-            assert isinstance(found, Record)
-            return found
-        return checked
-
-    async def readmit(self, call: Record) -> Prepared | Objection:
-        """Check a durable call again before each send, against the registry as it is now. A `Fault`: it cannot be."""
-        tool = await self._catalog.find_again(call.caller, call.server, call.own_name)
-        if tool is None:
-            return Objection("not_allowed", "the tool is no longer available to this user")
-        effect = tool.effect if call.effect == "read" else call.effect
-        key_place = str(tool.key) if tool.key and effect != "read" else None
-        can_settle = key_place or tool.rule.verify
-        destination = await self._keyring.destination(tool.entry, call.caller) if can_settle else None
-        sent_to = call.sent_to if call.may_have_run else destination
-        if call.may_have_run and (key_place, sent_to) != (call.key_place, destination):  # An unseen key.
-            key_place = None
-        repeatable = call.repeatable and tool.repeatable
-        if call.may_have_run and not (repeatable or key_place) and (call.repeatable or call.key_place):
-            return Objection("outcome_unknown", "it may have run already, and by its rules now it cannot be sent again")
-        if tool.approval and (call.approval is None or call.approval.approver != tool.approval):
-            return Objection("not_allowed", "the tool now needs an approval that this call does not have")
-        try:
-            if reason := refused_header(tool.entry, open_headers(call, self._sealer)):
-                return Objection("not_allowed", reason)
-        except SealError as error:
-            raise unsent(Cause.SEALED, str(error)) from None
-        has_verify = effect != "read" and tool.rule.verify is not None
-        call = replace(call, effect=effect, repeatable=repeatable)
-        return Prepared(replace(call, key_place=key_place, has_verify=has_verify, sent_to=sent_to), tool)
-
-    async def admit_read(self, call: Record, name: str, arguments: Object) -> Prepared | Objection:
-        """A read that a rule makes about `call`, with that call's user and headers. Raises a `Fault` or a `Problem`."""
-        tool = await self._catalog.find_again(call.caller, call.server, name)
-        if tool is None or unfit_to_read(tool):
-            return Objection("not_allowed", f"{name} {unfit_to_read(tool)}")
-        checked = await tool.checked(arguments, None)
-        record = self._record(call.caller, tool, secrets.token_hex(16), checked, open_headers(call, self._sealer))
-        return Prepared(replace(record, max_attempts=1), tool, inline=True)
-
     async def _earlier(self, caller: Caller, request: CallRequest, keyed: str | None) -> Stored[Record] | None:
         earlier = await self._ledger.read(keyed) if keyed else None
         if earlier and not (earlier.value.is_of(caller) and await is_resend(earlier.value, request, self._sealer)):
@@ -205,7 +132,7 @@ class Admission:
             raise Problem("invalid_request", f"headers: {reason}.")
         inline = not request.durable and self._lanes.is_inline(tool, wait)
         call_id = call_id if call_id and not inline else secrets.token_hex(16)
-        record = self._record(caller, tool, call_id, arguments, request.headers or {})
+        record = self._drafts.draft(caller, tool, call_id, arguments, request.headers or {})
         record.conversation, record.turn_id = request.conversation, origin.turn_id
         record.text_chars, record.created_at = request.text_chars, origin.created_at or record.created_at
         if request.can_ask_user and tool.entry.user_auth == "oauth" and self._settings.oauth_redirect_uri:
@@ -227,23 +154,3 @@ class Admission:
                     return fault.failed
                 raise Problem("unavailable", f"{tool.entry.name} is unavailable: {fault.failed.message}.") from None
         return None
-
-    def _record(self, caller: Caller, tool: Tool, call_id: str, arguments: Object, headers: dict[str, str]) -> Record:
-        now = self._ledger.clock()
-        return Record(
-            id=call_id,
-            caller=caller,
-            server=tool.entry.id,
-            tool=tool.name,
-            own_name=tool.own_name,
-            effect=tool.effect,
-            repeatable=tool.repeatable,
-            max_attempts=tool.max_attempts,
-            arguments=arguments,
-            headers=seal_headers(call_id, headers, self._sealer),
-            created_at=now,
-            status=AWAITING_APPROVAL if tool.approval else RUNNING,
-            approval=Approval(tool.approval, now + self._approval_seconds) if tool.approval else None,
-            ready_at=now,
-            due_at=now + self._ledger.lease,
-        )

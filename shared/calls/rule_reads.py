@@ -1,19 +1,24 @@
 """A read that a rule makes about a call: as that call's user, on its server, and with the checks of any other."""
 
+import secrets
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from .. import expressions, jsontext
+from ..catalog import Catalog
+from ..catalog.rule_faults import unfit_to_read
 from ..errors import Problem
 from ..jsontext import Object
 from ..pacing import paced
 from ..registry.rules import Read
 from ..upstream import Completed, Failed, Fault
 from . import inline, policy
-from .admission import Admission, Objection
 from .audit import audit_end
-from .execution import Executor
+from .drafts import Drafts
+from .execution import Executor, Prepared
+from .extra_headers import open_headers
 from .ledger import Ledger
 from .record import Record
 from .result_text import blocks_of
@@ -31,8 +36,9 @@ class Unread(Exception):
 
 
 class RuleReads:
-    def __init__(self, admission: Admission, executor: Executor, ledger: Ledger) -> None:
-        self._admission = admission
+    def __init__(self, catalog: Catalog, drafts: Drafts, executor: Executor, ledger: Ledger) -> None:
+        self._catalog = catalog
+        self._drafts = drafts
         self._executor = executor
         self._ledger = ledger
 
@@ -41,15 +47,13 @@ class RuleReads:
         clock, variables = self._ledger.clock, variables_of(call, arguments)
         try:
             given = {name: await expressions.evaluate(text, variables) for name, text in rule.arguments.items()}
-            prepared = await self._admission.admit_read(call, rule.tool, given)
+            prepared = await self._admit(call, rule.tool, given)
         except expressions.RuleError as error:
             raise Unread(f"its Arguments have no value: {error}", is_final=True) from None
         except Problem as problem:
             raise Unread(problem.detail, is_outage=problem.status >= 500, is_final=problem.status < 500) from None
         except Fault as fault:
             raise Unread(fault.failed.message, is_outage=policy.is_passing(fault.failed.cause)) from None
-        if isinstance(prepared, Objection):
-            raise Unread(prepared.message, is_final=True)
         deadline = clock() + prepared.tool.timeout + inline.QUEUE_SECONDS + 1
         read, last = await inline.attempt(self._executor, prepared, deadline, clock, self._ledger.lease)
         if not read.is_open:
@@ -60,6 +64,14 @@ class RuleReads:
             case Failed(cause=cause, message=message):
                 raise Unread(message, is_outage=policy.is_passing(cause))
         raise Unread(f"{rule.tool} reported an error, or gave no result")
+
+    async def _admit(self, call: Record, name: str, arguments: Object) -> Prepared:
+        tool = await self._catalog.find_again(call.caller, call.server, name)
+        if tool is None or unfit_to_read(tool):
+            raise Unread(f"{name} {unfit_to_read(tool)}", is_final=True)
+        checked, headers = await tool.checked(arguments, None), open_headers(call, self._ledger.contents.sealer)
+        record = self._drafts.draft(call.caller, tool, secrets.token_hex(16), checked, headers)
+        return Prepared(replace(record, max_attempts=1), tool, inline=True)
 
 
 async def _value_of(result: Object) -> Any:

@@ -7,10 +7,10 @@ from .. import memory
 from ..store import Stored
 from ..upstream import Fault
 from . import content, states
-from .admission import Admission, Objection
 from .delivery import Delivery
 from .execution import Executor
 from .ledger import Ledger
+from .readmission import Objection, Readmission
 from .record import Record
 from .shares import ACTIVITIES, Shares
 from .sign_in import SignInWaits
@@ -22,11 +22,11 @@ _LINE_SPACING_SECONDS = 0.25
 
 class Runner:
     def __init__(
-        self, ledger: Ledger, admission: Admission, executor: Executor, verifier: Verifier, sign_ins: SignInWaits
+        self, ledger: Ledger, readmission: Readmission, executor: Executor, verifier: Verifier, sign_ins: SignInWaits
     ) -> None:
         self._sign_ins = sign_ins
         self._ledger = ledger
-        self._admission = admission
+        self._readmission = readmission
         self._executor = executor
         self._verifier = verifier
         self._activities = Shares(ACTIVITIES)
@@ -96,7 +96,7 @@ class Runner:
                 stored = await self._admit(stored)
                 if stored.value.provisional or not stored.value.is_running:
                     return stored
-            checked = await self._admission.readmit(stored.value)
+            checked = await self._readmission.readmit(stored.value)
         except Fault as fault:
             return await Delivery(ledger, stored, self._sign_ins).settle(fault.failed)
         if isinstance(checked, Objection):
@@ -106,5 +106,5 @@ class Runner:
 
     async def _admit(self, stored: Stored[Record]) -> Stored[Record]:
         ledger = self._ledger
-        checked = await content.stowed(await self._admission.admit_late(stored.value), ledger.contents)
+        checked = await content.stowed(await self._readmission.admit_late(stored.value), ledger.contents)
         return (await ledger.decide(stored, lambda call: states.admitted(call, checked)))[0]

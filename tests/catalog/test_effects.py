@@ -72,10 +72,13 @@ async def test_without_guessing_a_name_never_makes_a_read(scripted, launch):
     assert (await gateway.call("get_guessed"))["status"] == "awaiting_approval"
 
 
+OTHER_ADVICE = "these writes have neither"
+
+
 async def probe_says(gateway, entry):
     probe = (await gateway.send("POST", "admin/probe", ADMIN, json=entry)).json()
     assert probe["ok"]
-    return " ".join(probe["warnings"])
+    return " ".join(probe["warnings"]).partition(OTHER_ADVICE)[0]
 
 
 async def doctor_says(gateway, entry):
@@ -83,7 +86,7 @@ async def doctor_says(gateway, entry):
         each for each in (await gateway.get("admin/doctor", ADMIN))["checks"] if each["name"] == "server things"
     )
     assert check["ok"]
-    return check["detail"]
+    return check["detail"].partition(OTHER_ADVICE)[0]
 
 
 @pytest.mark.parametrize("says", [probe_says, doctor_says])

@@ -199,8 +199,9 @@ asyncio.run(main())
 
 
 async def test_a_grant_is_bound_to_the_first_oid_that_uses_it_and_ends_when_another_is_seen(
-    launch, protected, authorization, entra
+    launch, protected, authorization, entra, monkeypatch
 ):
+    monkeypatch.setattr(user_tokens, "FRESH_SECONDS", 0)
     gateway = await launch(protected.entry(**OAUTH), **REDIRECT, **entra.settings)
     old, new = entra.acting_for(ANN), entra.acting_for(ANN, oid="newcomer")
     await authorization.connect(gateway, without_token(old), user="old")
