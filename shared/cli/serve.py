@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import tempfile
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +14,7 @@ from typing import Annotated
 import typer
 
 from ..errors import SettingsError
+from ..local.demo import GATEWAY_URL
 from ..settings import Settings, load_settings
 from ..telemetry import audit_log
 
@@ -40,27 +42,34 @@ def serve(
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
     environment = local_environment(demo_servers.USER if demo else None)
     settings = load_settings(environment)
+    gateway_url: Future[str] = Future()
     with ExitStack() as stack:
         if demo:
-            url = stack.enter_context(demo_servers.in_background())
+            url = stack.enter_context(demo_servers.in_background(gateway_url))
             print(f"Demo servers: {url}", file=sys.stderr)
             if _uses_the_file(settings) and (inline := demo_servers.registry_at(url, settings.servers_file)):
                 if settings.servers_file.exists():
                     print(f"Their usual port is taken, so {settings.servers_file} is read only once.", file=sys.stderr)
                 settings = settings.model_copy(update={"source": inline})
             settings = _with_own_state(settings, stack)
-        asyncio.run(_serve(settings, port, chosen, durable_port))
+        asyncio.run(_serve(settings, port, chosen, durable_port, gateway_url))
 
 
 @commands.command()
-def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="mcpservers.json expects 7101.")] = 7101) -> None:
+def demo(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="mcpservers.json expects 7101.")] = 7101,
+    gateway: Annotated[str, typer.Option(help="Whose signed identities the HR server takes.")] = GATEWAY_URL,
+) -> None:
     """Run the four demo servers alone, for `func start`."""
     from ..local.demo import servers
 
+    if not gateway.startswith(("http://", "https://")):
+        raise typer.BadParameter(f"give an address such as {GATEWAY_URL}", param_hint="--gateway")
     try:
         listener = servers.listen(port)
     except OSError as error:
         raise SettingsError(f"port {port} cannot be used: {error.strerror}") from None
+    servers.trust(gateway, listener)
     servers.serve(listener, lambda url: print(f"Demo servers: {url}", file=sys.stderr))
 
 
@@ -85,7 +94,7 @@ def _uses_the_file(settings: Settings) -> bool:
     return settings.source.lower() == "auto" and isinstance(choose_sources(settings)[0], FileSource)
 
 
-async def _serve(settings: Settings, port: int, roles: list[str], durable_port: int) -> None:
+async def _serve(settings: Settings, port: int, roles: list[str], durable_port: int, gateway_url: Future[str]) -> None:
     from ..functions import GatewayApp, settle_memory
     from ..local.host import DRAIN_SECONDS, run_host
     from .console.pages import serve_page
@@ -111,6 +120,7 @@ async def _serve(settings: Settings, port: int, roles: list[str], durable_port: 
             loop.add_signal_handler(number, drain)
     try:
         async with run_host(app, port=port, roles=roles, durable_port=durable_port, fallback=serve_page) as host:
+            gateway_url.set_result(host.url or GATEWAY_URL)
             print(f"Tool gateway ready: {host.url or f'{roles}, durable port {host.durable_port}'}", file=sys.stderr)
             await stop.wait()
     except OSError as error:

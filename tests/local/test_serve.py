@@ -36,6 +36,7 @@ async def test_the_demo(stack):
         "OPP-4"
     ]
     assert (await result("get_reporting_line"))["managers"][0]["title"] == "Sales Manager"
+    assert (await result("get_my_compensation"))["email"] == demo.USER["GATEWAY_DEV_USER"]
     assert [each["subject"] for each in (await result("find_external_meetings"))["events"]] == ["Microsoft: terms"]
 
     async def progress():

@@ -7,6 +7,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from ...registry.file import RegistryError, read_file
 
 PORT = 7101
 URL = f"http://127.0.0.1:{PORT}"
+GATEWAY_URL = "http://127.0.0.1:7071"
 USER = {"GATEWAY_DEV_USER": "account.executive@example.com", "GATEWAY_DEV_ROLES": "Admin,Sales,Gateway.Admin"}
 
 _SERVERS = (
@@ -43,6 +45,7 @@ def entries(url: str = URL) -> list[dict[str, object]]:
     return [
         {"Name": name, "Url": f"{url}/{path}/mcp", "roles": roles, "AuthEnabled": False}
         | ({"Tools": _RULES[path]} if path in _RULES else {})
+        | ({"SignedIdentity": True} if path == "hr" else {})
         for name, path, roles in _SERVERS
     ]
 
@@ -60,8 +63,11 @@ def registry_at(url: str, file: Path) -> str | None:
 
 
 @contextmanager
-def in_background() -> Iterator[str]:
-    """Yields their address. They exit when their standard input closes, so they cannot outlive this process."""
+def in_background(gateway_url: Future[str] | None = None) -> Iterator[str]:
+    """Yields their address. They exit when their standard input closes, so they cannot outlive this process.
+
+    The gateway starts after them, perhaps on any free port, so its address follows on that input once it is known.
+    """
     package = Path(__file__).parents[2]
     command = [sys.executable, "-m", f"{__name__}.servers"]
     with subprocess.Popen(
@@ -71,4 +77,6 @@ def in_background() -> Iterator[str]:
         url = process.stdout.readline().strip()
         if not url:
             raise SettingsError("the demo servers did not start")
+        if gateway_url:
+            gateway_url.add_done_callback(lambda known: print(known.result(), file=process.stdin, flush=True))
         yield url

@@ -1,15 +1,41 @@
-"""The directory and reporting lines. Its tools have no annotations, so their effects come from their names."""
+"""The directory, reporting lines and pay. Its tools have no annotations, so their effects come from their names.
 
+Anyone who can reach a server can send it `X-User-Email`, so the tool for pay believes only the signed identity.
+"""
+
+import asyncio
 from dataclasses import asdict
 from typing import Any
 
+import jwt
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
-from .sample import EMPLOYEES, NOTICE, user_of
+from .sample import EMPLOYEES, NOTICE, SALARIES, user_of
 
 server = MCPServer("HR", log_level="WARNING")
 _BY_EMAIL = {employee.email: employee for employee in EMPLOYEES}
+_trusted: tuple[jwt.PyJWKClient, str] | None = None
+
+
+def trust(gateway_url: str, own_url: str) -> None:
+    """`own_url` is the `Url` of this server's entry. It must not come from `Host`, which a request's sender chooses."""
+    global _trusted
+    _trusted = jwt.PyJWKClient(f"{gateway_url.rstrip('/')}/.well-known/jwks.json", timeout=5), own_url
+
+
+def verified_user(token: str, keys: jwt.PyJWKClient, own_url: str) -> str:
+    """The address of the user in `X-Gateway-Identity`. Raises `jwt.PyJWTError`, and may block to fetch the keys."""
+    key = keys.get_signing_key_from_jwt(token)
+    claims = jwt.decode(
+        token,
+        key,
+        algorithms=["ES256"],
+        issuer="tool-gateway",
+        audience=own_url,
+        options={"require": ["exp", "email"]},  # The gateway's own token, for listing tools, names no user.
+    )
+    return str(claims["email"])
 
 
 @server.tool()
@@ -31,3 +57,20 @@ def get_reporting_line(context: Context, email: str | None = None) -> dict[str, 
         managers.append(asdict(above))
     reports = [asdict(each) for each in EMPLOYEES if each.manager == employee.email]
     return {"employee": asdict(employee), "managers": managers, "reports": reports, "notice": NOTICE}
+
+
+@server.tool()
+async def get_my_compensation(context: Context) -> dict[str, Any]:
+    """The user's own yearly salary."""
+    token = (context.headers or {}).get("x-gateway-identity")
+    if not token:
+        raise ToolError("This tool needs X-Gateway-Identity. Set SignedIdentity on the HR server's entry.")
+    if _trusted is None:
+        raise ToolError("The HR server has not been told the gateway's address yet.")
+    try:
+        email = await asyncio.to_thread(verified_user, token, *_trusted)
+    except jwt.PyJWTError as error:
+        raise ToolError(f"X-Gateway-Identity could not be verified: {error}") from None
+    if email.lower() not in SALARIES:
+        raise ToolError(f"{email} is not in the sample directory.")
+    return {"email": email, "salary": SALARIES[email.lower()], "currency": "USD", "notice": NOTICE}

@@ -58,6 +58,7 @@ EMPLOYEES = (
     Employee("Account Executive, EMEA", EXECUTIVE_EMEA, MANAGER, "EMEA"),
     Employee("Solutions Engineer", ENGINEER, MANAGER, "AMER"),
 )
+SALARIES = {CHIEF: 310_000, MANAGER: 175_000, EXECUTIVE: 120_000, EXECUTIVE_EMEA: 115_000, ENGINEER: 140_000}
 ACCOUNTS = (
     Account("Microsoft", "Software", "AMER", EXECUTIVE),
     Account("Contoso", "Manufacturing", "AMER", EXECUTIVE),

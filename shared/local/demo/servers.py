@@ -17,12 +17,14 @@ _SERVERS = {"sfdc": sfdc.server, "hr": hr.server, "o365": o365.server, "winloss"
 
 
 def serve(listener: socket.socket, announce: Callable[[str], object]) -> None:
+    os.environ["no_proxy"] = "127.0.0.1,localhost"  # PyJWT would ask a company's proxy for a local gateway's keys.
+
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             for server in _SERVERS.values():
                 await stack.enter_async_context(server.session_manager.run())
-            announce(f"http://127.0.0.1:{listener.getsockname()[1]}")
+            announce(_url(listener))
             yield
 
     mounts = [Mount(f"/{path}", server.streamable_http_app()) for path, server in _SERVERS.items()]
@@ -36,15 +38,25 @@ def listen(port: int) -> socket.socket:
     return listener
 
 
-def _exit_with_parent() -> None:
-    sys.stdin.read()
+def trust(gateway_url: str, listener: socket.socket) -> None:
+    """Have the HR server take the identities that this gateway signs."""
+    hr.trust(gateway_url, own_url=f"{_url(listener)}/hr/mcp")
+
+
+def _url(listener: socket.socket) -> str:
+    return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def _follow_parent(listener: socket.socket) -> None:
+    for line in sys.stdin:
+        trust(line.strip(), listener)
     os._exit(0)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
         any_listener = listen(PORT)
     except OSError:
         any_listener = listen(0)
+    threading.Thread(target=_follow_parent, args=[any_listener], daemon=True).start()
     serve(any_listener, lambda url: print(url, flush=True))
