@@ -21,6 +21,12 @@ param profile {
 @description('The identifier URI and the client id of the gateway\'s app registration, with a comma between.')
 param audience string
 
+@description('The client id of the gateway\'s app registration. Servers with UserAuth obo need it.')
+param appClientId string = ''
+
+@description('Where users return from signing in to a server with UserAuth oauth. Its path must have {issuer_hash}.')
+param oauthRedirectUri string = ''
+
 @description('Needed on the first deployment. Left empty later, the vault keeps the key that it has.')
 @secure()
 param secretKey string = ''
@@ -150,6 +156,8 @@ module app 'modules/app.bicep' = {
     registryReadOnly: registryReadOnly
     subnetId: useVirtualNetwork ? network.outputs.appSubnetId : ''
     audience: audience
+    appClientId: appClientId
+    oauthRedirectUri: oauthRedirectUri
     // The module refuses an empty list, which is what stops a production deployment that has none.
     allowedHosts: empty(allowedHosts) && !profile.requireAllowedHosts ? '*' : allowedHosts
     unknownEffect: profile.unknownEffect
@@ -162,4 +170,7 @@ module app 'modules/app.bicep' = {
 output AZURE_RESOURCE_GROUP string = group.name
 output GATEWAY_URL string = app.outputs.url
 output GATEWAY_PRINCIPAL_ID string = identity.outputs.principalId
+// With these, the app registration can be made to trust the identity, for on-behalf-of.
+output GATEWAY_FEDERATED_ISSUER string = '${environment().authentication.loginEndpoint}${tenant().tenantId}/v2.0'
+output GATEWAY_FEDERATED_SUBJECT string = identity.outputs.principalId
 output GATEWAY_VAULT_NAME string = vault.outputs.name

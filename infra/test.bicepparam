@@ -6,6 +6,8 @@ param profile = loadJsonContent('environments.json')[environmentName]
 
 param location = readEnvironmentVariable('AZURE_LOCATION', 'eastus2')
 param audience = readEnvironmentVariable('GATEWAY_AUDIENCE', '')
+param appClientId = readEnvironmentVariable('GATEWAY_CLIENT_ID', '')
+param oauthRedirectUri = readEnvironmentVariable('GATEWAY_OAUTH_REDIRECT_URI', '')
 param secretKey = readEnvironmentVariable('GATEWAY_SECRET_KEY', '')
 param allowedHosts = readEnvironmentVariable('MCP_ALLOWED_HOSTS', '')
 param existingCosmosAccountId = readEnvironmentVariable('COSMOS_ACCOUNT_ID', '')

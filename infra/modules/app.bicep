@@ -15,6 +15,8 @@ param registryReadOnly bool
 param subnetId string
 @minLength(1)
 param audience string
+param appClientId string
+param oauthRedirectUri string
 @minLength(1)
 param allowedHosts string
 param unknownEffect string
@@ -47,6 +49,12 @@ var settings = {
   MCP_UNKNOWN_EFFECT: unknownEffect
 }
 
+var optionalSettings = {
+  GATEWAY_CLIENT_ID: appClientId
+  GATEWAY_OAUTH_REDIRECT_URI: oauthRedirectUri
+}
+var givenSettings = toObject(filter(items(optionalSettings), each => !empty(each.value)), each => each.key, each => each.value)
+
 func resolved(value string, vault string) string =>
   startsWith(value, 'vault:') ? '@Microsoft.KeyVault(VaultName=${vault};SecretName=${skip(value, 6)})' : value
 
@@ -72,7 +80,7 @@ resource app 'Microsoft.Web/sites@2023-12-01' = {
     siteConfig: {
       minTlsVersion: '1.2'
       appSettings: [
-        for setting in items(union(moreSettings, settings)): {
+        for setting in items(union(moreSettings, givenSettings, settings)): {
           name: setting.key
           value: resolved(string(setting.value), vaultName)
         }

@@ -11,6 +11,8 @@ from shared.errors import SettingsError
 from shared.settings import Settings, load_settings
 from shared.store.blob import CONTAINER
 
+from ..support.authorization import REDIRECT
+from ..support.entra import CLIENT_ID
 from ..support.programs import ROOT, bicep, need
 
 pytestmark = pytest.mark.xdist_group("bicep")
@@ -24,10 +26,10 @@ READ_BY_THE_HOST = {
 
 
 @cache
-def compiled(name):
+def compiled(name, **variables):
     program, env = need(bicep)
     wanted = set(re.findall(r"Variable\('(\w+)'", (ROOT / f"infra/{name}.bicepparam").read_text()))
-    env = {key: value for key, value in env.items() if key not in wanted}
+    env = {key: value for key, value in env.items() if key not in wanted} | variables
     done = subprocess.run(
         [program, "build-params", ROOT / f"infra/{name}.bicepparam", "--stdout"],
         env=env,
@@ -87,6 +89,49 @@ def test_the_app_starts_with_the_templates_settings_and_not_with_fewer():
     )
     with pytest.raises(SettingsError):
         load_settings(app_settings() | {"GATEWAY_SECRET_KEY": ""})
+
+
+@pytest.mark.parametrize("name", ["main", "dev", "test", "prod"])
+def test_each_environment_takes_the_settings_for_acting_as_the_user(name):
+    unset, _ = compiled(name)
+    assert unset["appClientId"] == unset["oauthRedirectUri"] == ""
+    given, _ = compiled(name, GATEWAY_CLIENT_ID=CLIENT_ID, **REDIRECT)
+    assert given["appClientId"] == CLIENT_ID
+    assert given["oauthRedirectUri"] == REDIRECT["GATEWAY_OAUTH_REDIRECT_URI"]
+
+
+def test_those_settings_reach_the_app_only_when_they_are_given():
+    app = module("app")
+    variables = app["template"]["variables"]
+    for setting, name in (("GATEWAY_CLIENT_ID", "appClientId"), ("GATEWAY_OAUTH_REDIRECT_URI", "oauthRedirectUri")):
+        assert app["parameters"][name]["value"] == variables["optionalSettings"][setting] == f"[parameters('{name}')]"
+        assert setting not in app_settings()
+    assert "not(empty(" in variables["givenSettings"]
+    assert "variables('givenSettings')" in json.dumps(resource(app["template"], "Microsoft.Web/sites"))
+    settings = load_settings(app_settings() | REDIRECT | {"GATEWAY_CLIENT_ID": CLIENT_ID})
+    assert settings.app_id == CLIENT_ID
+
+
+def test_the_federated_credential_names_the_identity_that_calls_servers():
+    outputs = compiled("prod")[1]["outputs"]
+    assert outputs["GATEWAY_FEDERATED_SUBJECT"]["value"] == "[reference('identity').outputs.principalId.value]"
+    assert module("app")["parameters"]["clientId"]["value"] == "[reference('identity').outputs.clientId.value]"
+    assert module("app")["template"]["variables"]["settings"]["MCP_IDENTITY_CLIENT_ID"] == "[parameters('clientId')]"
+    assert outputs["GATEWAY_FEDERATED_ISSUER"]["value"] == (
+        "[format('{0}{1}/v2.0', environment().authentication.loginEndpoint, tenant().tenantId)]"
+    )
+
+
+def test_the_platform_puts_no_sign_in_and_no_address_rule_before_the_app():
+    template = json.dumps(module("app")["template"]).lower()
+    for barrier in ("authsettings", "ipsecurityrestrictions", "publicnetworkaccess", "clientcert"):
+        assert barrier not in template
+
+
+async def test_the_signing_keys_need_no_token_where_the_rest_does(launch, entra, server):
+    gateway = await launch(server.entry(SignedIdentity=True), **entra.settings)
+    assert (await gateway.http.get("/api/v1/tools")).status_code == 401
+    assert (await gateway.http.get("/.well-known/jwks.json")).json()["keys"]
 
 
 def test_prod_is_ready_strict_and_bounded():
