@@ -3,11 +3,12 @@
 import asyncio
 import sys
 
-from . import cost, faults, neighbours, parts, scale, store
+from . import cost, faults, identity, neighbours, parts, scale, store
 from .load import FASTMCP, machine
 
 PARTS = {
     "cost": cost.run,
+    "identity": identity.run,
     "scale": scale.run,
     "parts": parts.run,
     "soak": scale.soak,

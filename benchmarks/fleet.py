@@ -1,6 +1,7 @@
 """Many MCP servers on one port, as cheap as they can be, so that what is measured is the gateway in front of them.
 
-Arguments: the port, and the number of tools on each server. Every tool echoes its arguments, server and user.
+Arguments: the port, the number of tools on each server, and optionally the issuer that the `oauth` servers name. Every
+tool echoes its arguments, server and user. A server whose name starts with a key of `PROOFS` wants that header.
 """
 
 import asyncio
@@ -9,6 +10,9 @@ import sys
 
 from aiohttp import web
 
+PROOFS = {"obo": "Authorization", "oauth": "Authorization", "signed": "X-Gateway-Identity"}
+
+_METADATA = "/.well-known/oauth-protected-resource"
 _SUBJECTS = ("account", "contact", "invoice", "meeting", "forecast", "territory", "quote", "ticket", "campaign", "lead")
 _SCHEMA = {
     "type": "object",
@@ -43,7 +47,7 @@ def definition(number):
     }
 
 
-async def serve(port, tools):
+async def serve(port, tools, issuer=None):
     cacheable = {"resultType": "complete", "ttlMs": 60_000, "cacheScope": "public"}
     fixed = {
         "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}} | cacheable,
@@ -51,6 +55,11 @@ async def serve(port, tools):
     }
 
     async def handle(request):
+        if issuer and request.path.startswith(_METADATA):
+            resource = f"http://127.0.0.1:{port}{request.path.removeprefix(_METADATA)}"
+            return web.json_response({"resource": resource, "authorization_servers": [issuer]})
+        if issuer and (proof := PROOFS.get(request.path[1:].partition("_")[0])) and proof not in request.headers:
+            return web.Response(status=401, headers={"WWW-Authenticate": 'Bearer scope="read"'})
         message = json.loads(await request.content.read() or "{}")
         if "id" not in message:
             return web.Response(status=202 if message else 405)
@@ -74,4 +83,4 @@ async def serve(port, tools):
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(int(sys.argv[1]), int(sys.argv[2])))
+    asyncio.run(serve(int(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:]))

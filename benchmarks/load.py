@@ -47,6 +47,12 @@ def gateway_for(fleet_url, servers, **env):
     return gateway_process(env={"MCP_SERVERS": registry} | UNLIMITED | env)
 
 
+def entra_settings(entra):
+    """For a gateway process whose callers' tokens, and whose managed identity, are the loopback Entra's."""
+    identity = {"IDENTITY_ENDPOINT": f"{entra.url}/identity", "IDENTITY_HEADER": "marked-identity-header"}
+    return entra.settings | identity
+
+
 def fastmcp_for(entries):
     urls = json.dumps({entry["Name"].lower(): entry["Url"] for entry in entries})
     return module_process("fastmcp_proxy", urls, python=virtual_environment("fastmcp", f"fastmcp=={FASTMCP}"))
