@@ -21,8 +21,10 @@ from shared.client import AsyncClient
 from shared.settings import load_settings
 from shared.store import open_store
 from tests.support import scripted as do
+from tests.support.entra import bearer
 from tests.support.processes import Azurite, free_port, gateway_process, in_thread
 
+from .chaos_users import OAUTH, OBO, USER_AUTH, Issuers, User
 from .load import UNLIMITED, client, headers_of, machine, table
 
 FAULTS = {
@@ -50,10 +52,10 @@ LIMIT_SECONDS = 1200
 
 
 class Chaos:
-    def __init__(self, calls, users, kills, seed, lease):
+    def __init__(self, calls, users, kills, seed, lease, reconnect_after):
         self.calls, self.users, self.kills, self.seed, self.lease = calls, users, kills, seed, lease
         self.answers, self.tries, self.injected = {}, Counter(), Counter()
-        self.crossed = 0
+        self.crossed, self.reconnect_after = 0, reconnect_after
 
     @property
     def rules(self):
@@ -68,22 +70,25 @@ class Chaos:
 
     async def start(self, stack):
         self.servers = [
-            await do.Scripted(TOOLS, name=name, legacy=name == "legacy").start() for name in ("modern", "legacy")
+            await do.Scripted(TOOLS, name=name, legacy=name in ("legacy", OBO)).start()
+            for name in ("modern", "legacy", OBO, OAUTH)
         ]
         self.hung, self.healthy = [await do.Scripted(name=name).start() for name in ("hung", "healthy")]
         everything = [*self.servers, self.hung, self.healthy]
         for server in everything:
             stack.push_async_callback(server.stop)
+        self.issuers = await Issuers().start(stack)
         for server in self.servers:
+            self.issuers.guard(server)
             server.on["tools/call"] = self.answer
+        entries = [server.entry(Tools=self.rules, **USER_AUTH.get(server.name, {})) for server in self.servers]
         azurite = await in_thread(stack, Azurite(1))
-        env = UNLIMITED | {
+        env = UNLIMITED | self.issuers.settings
+        env |= {
             "AzureWebJobsStorage": azurite.new_account(),
             "GATEWAY_SECRET_KEY": "k" * 32,
             "GATEWAY_LEASE_SECONDS": str(self.lease),
-            "MCP_SERVERS": json.dumps(
-                [server.entry(Tools=self.rules if server in self.servers else {}) for server in everything]
-            ),
+            "MCP_SERVERS": json.dumps([*entries, self.hung.entry(), self.healthy.entry()]),
         }
         self.store = open_store(load_settings(env | {"GATEWAY_LOCAL": "1", "GATEWAY_AUTH": "none"}))
         stack.push_async_callback(self.store.close)
@@ -117,10 +122,10 @@ class Chaos:
 
     async def work(self, gateway, number):
         email = f"user{number}@example.com"
-        chance, session = random.Random(f"{self.seed} {email}"), gateway.for_user(email, "Sales")
+        chance, user = random.Random(f"{self.seed} {email}"), User(gateway, self.issuers, email, self.reconnect_after)
         for n in range(number, self.calls, self.users):
             tool = f"{chance.choice(self.servers).name}__{chance.choice(MIX)}"
-            self.answers[n] = call = await session.call_tool(tool, {"n": n, "user": email})
+            self.answers[n] = call = await user.call_tool(tool, {"n": n, "user": email})
             if call.result and call.settled_by != "verify":
                 said = call.result["structuredContent"]
                 self.crossed += (said["user"], said["arguments"]["user"], said["arguments"]["n"]) != (email, email, n)
@@ -146,9 +151,10 @@ class Chaos:
             await asyncio.sleep(1)
 
     async def in_doubt(self, gateway):
-        admin, query, ids = gateway.for_user("operator@example.com", "Gateway.Admin"), {"in_doubt": True}, set()
+        admin = bearer(self.issuers.entra.user_token(email="operator@example.com", roles=["Gateway.Admin"]))
+        query, ids = {"in_doubt": True}, set()
         while True:
-            page = await admin.request("GET", "admin/calls", query=query)
+            page = await gateway.request("GET", "admin/calls", query=query, headers=admin)
             ids.update(call["id"] for call in page["calls"])
             if not page["next"]:
                 return ids
@@ -170,7 +176,7 @@ class Chaos:
             "Repeated writes": sum(count > 1 for count in writes.values()),
             "Accepted calls without a final state": records["running"]
             + sum(call.is_open for call in self.answers.values()),
-            "Crossed identities": self.crossed,
+            "Crossed identities": self.crossed + self.issuers.crossed,
             "Writes that ran, but were said not to have": sum(
                 writes[n] > 0 and not error.may_have_run for n, error in errors.items()
             ),
@@ -189,6 +195,7 @@ class Chaos:
             facts[f"{kind.title()} writes: made; settled after a doubt; unknown"] = (
                 f"{len(calls)}; {settled}; {len(unknown[kind])}"
             )
+        facts |= self.issuers.facts()
         facts |= {f"Injected: {fault}": count for fault, count in sorted(self.injected.items())}
         facts |= {"Completed": len(self.answers) - len(errors)}
         facts |= {
@@ -199,9 +206,11 @@ class Chaos:
     async def isolation(self):
         """The healthy server's median latency in ms: before, while, and after another hangs under many calls."""
 
+        app = bearer(self.issuers.entra.app_token())
+
         async def post(http, tool, user, **fields):
             body = {"tool": tool, **fields}
-            async with http.post(f"{self.url}/api/v1/calls", json=body, headers=headers_of(user)) as response:
+            async with http.post(f"{self.url}/api/v1/calls", json=body, headers=app | headers_of(user)) as response:
                 return await response.json()
 
         async def median(http):
@@ -228,9 +237,9 @@ class Chaos:
         return quiet, loaded
 
 
-async def chaos(calls=2000, users=50, kills=20, seed=1, lease=15, isolation=False):
+async def chaos(calls=2000, users=50, kills=20, seed=1, lease=15, reconnect_after=None, isolation=False):
     async with asyncio.timeout(LIMIT_SECONDS), AsyncExitStack() as stack:
-        run = Chaos(calls, users, kills, seed, lease)
+        run = Chaos(calls, users, kills, seed, lease, reconnect_after)
         await run.start(stack)
         violations, facts = await run.run()
         if isolation:
@@ -245,6 +254,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for option, default in (("calls", 2000), ("users", 50), ("kills", 20), ("seed", 1), ("lease", 15)):
         parser.add_argument(f"--{option}", type=int, default=default)
+    parser.add_argument("--reconnect-after", type=int, default=30, help="seconds until a waiting user signs in again")
     found, counted = asyncio.run(chaos(**vars(parser.parse_args()), isolation=True))
     print(machine())
     table(["", "Count"], (found | counted).items())

@@ -5,6 +5,9 @@ from .support.programs import need, node_modules
 
 async def test_a_short_chaos_run_repeats_no_write_loses_no_call_and_crosses_no_identity():
     need(node_modules)
-    violations, facts = await chaos(calls=150, users=15, kills=3, lease=3)
+    violations, facts = await chaos(calls=150, users=15, kills=3, lease=3, reconnect_after=8)
     assert violations == dict.fromkeys(violations, 0)
     assert (facts["Calls"], facts["Writes run"] > 10, facts["Completed"] > 50) == (150, True, True)
+    assert facts["oauth: first sign-ins"] > 5
+    assert facts["oauth: refreshes"] > 0
+    assert facts["obo: grants"] > 5
