@@ -18,6 +18,7 @@ from .names import has_prefix, prefix_of
 from .personal import PersonalListing, PersonalListings
 from .refresh import Snapshots
 from .resolution import resolve
+from .snapshot import Index
 from .tools import Server, Tool
 from .view import View
 
@@ -67,13 +68,23 @@ class Catalog:
         if tool and server in (None, tool.entry.id) and not tool.entry.may_vary and not denial(caller, tool):
             return tool
         bare = self._settings.bare_names
-        likely = [entry.id for entry in index.registry.entries.values() if has_prefix(name, entry, bare=bare)]
+        likely = [entry for entry in index.registry.entries.values() if has_prefix(name, entry, bare=bare)]
         # Those first, so that a call does not wait for the listing of a per-user server that it is not for.
-        if likely and not server and (tool := (await self.view(caller, likely)).by_public_name(name)):
+        if likely and not server and (tool := await self._among(likely, index, caller, name)):
             return tool
         view = await self.view(caller, [server] if server else None)
         holder = index.owners[name][0] if name in index.owners and not server else None
         return await resolve(view, name, holder, named_server=bool(server), bare=bare)
+
+    async def _among(self, likely: list[Entry], index: Index, caller: Caller, name: str) -> Tool | None:
+        if len(likely) > 1 or not likely[0].may_vary or server_denial(caller, likely[0]):
+            return (await self.view(caller, [entry.id for entry in likely])).by_public_name(name)
+        tool = (await self._server(likely[0], index, caller)).tools.get(name)
+        return None if tool is None or denial(caller, tool) else tool
+
+    async def _server(self, entry: Entry, index: Index, caller: Caller) -> Server:
+        personal = await self._personal_listing(entry, caller) if entry.may_vary else None
+        return personal.named(ChainMap({}, index.owners), self._settings) if personal else index.servers[entry.id]
 
     async def find_again(self, caller: Caller, server_id: str, own_name: str) -> Tool | None:
         """The tool of a call that has been waiting, if the caller may still use it.
@@ -93,8 +104,7 @@ class Catalog:
         entry = index.registry.entries.get(server_id)
         if entry is None or server_denial(caller, entry):
             return None
-        personal = await self._personal_listing(entry, caller) if entry.may_vary else None
-        server = personal.named(ChainMap({}, index.owners), self._settings) if personal else index.servers[server_id]
+        server = await self._server(entry, index, caller)
         tool = server.by_own_name.get(own_name)
         if server.listing.needs_sign_in:
             raise Fault(server.listing.needs_sign_in)

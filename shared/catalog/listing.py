@@ -36,6 +36,8 @@ class Listing:
     instructions: str | None = None
     """Empty if the server has none. None if they have not been heard yet."""
     sign_in: SignIn | None = None
+    is_late: bool = False
+    """It is still under way, and may serve the next request."""
 
     @property
     def needs_sign_in(self) -> Failed | None:
@@ -45,7 +47,7 @@ class Listing:
         """A server that stops answering keeps its tools for a while: most outages are short."""
         now = time.time()
         kept = self if now - self.listed_at < KEEP_STALE_SECONDS else Listing()
-        return replace(kept, checked_at=now, error=error, cause=cause, sign_in=None)
+        return replace(kept, checked_at=now, error=error, cause=cause, sign_in=None, is_late=False)
 
 
 NOT_LISTED = Listing(error="it has not been listed yet")

@@ -52,7 +52,7 @@ class PersonalListing:
         is_built = server and server.entry == self.entry and server.listing.held == self.listing.held
         if server and is_built and among and among[0] is common and among[1] == personal:
             personal.update(shared.claims)
-            return replace(server, listing=self.listing)
+            return Server(server.entry, self.listing, server.tools, server.by_own_name, server.derived)
         shared.named_among = common, dict(personal)
         offered = [(self.entry, tool["name"]) for tool in self.listing.tools]
         public = names.assign(owners, offered, bare=settings.bare_names)
@@ -92,7 +92,7 @@ class PersonalListings:
             return usable
         reason = f"no answer in {REQUEST_TIMEOUT_SECONDS:.0f} s"
         late = (usable.listing if usable else Listing()).failed(reason, Cause.UNREACHABLE)
-        return self._keep(key, entry, late)
+        return self._keep(key, entry, replace(late, is_late=True))
 
     def forget(self, server_id: str, owner: str | None = None) -> None:
         for key in [key for key in self._cache if key[0] == server_id and owner in (None, key[2].person[0])]:

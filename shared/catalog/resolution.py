@@ -61,7 +61,8 @@ def _silent_rival(view: View, tool: Tool, bare: bool) -> Server | None:
 def _unavailable(server: Server) -> Problem:
     if failed := server.listing.needs_sign_in:
         return NeedsSignIn(server.entry, failed)
-    return Problem("unavailable", f"{server.entry.name} is unavailable: {server.listing.error}.")
+    detail = f"{server.entry.name} is unavailable: {server.listing.error}."
+    return Problem("unavailable", detail, retry_after=1) if server.listing.is_late else Problem("unavailable", detail)
 
 
 async def _unknown(view: View, name: str) -> Problem:

@@ -1,8 +1,9 @@
 """Where credentials come from: variables, the gateway's tokens, signed identities, and users' tokens."""
 
+import asyncio
 import string
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
@@ -54,34 +55,37 @@ class Keyring:
         self._settings = settings
         self._variables = variables
         self._upstreams = upstreams
+        self._oauth: OAuth | None = None
         self._tokens = Tokens(settings)
         self.on_behalf = OnBehalfOf(settings, self.grants)
 
-    @cached_property
-    def oauth(self) -> "OAuth":
-        from .oauth import OAuth
+    async def oauth(self) -> "OAuth":
+        if self._oauth is None:  # The SDK takes most of a second to load, which other calls should not wait for.
+            module = await asyncio.to_thread(import_module, ".oauth", __package__)
+            self._oauth = self._oauth or module.OAuth(self._settings, self.grants, self._upstreams)
+        return self._oauth
 
-        return OAuth(self._settings, self.grants, self._upstreams)
-
-    def way_of(self, entry: Entry) -> Way:
-        return self.on_behalf if entry.user_auth == "obo" else self.oauth
+    async def way_of(self, entry: Entry) -> Way:
+        return self.on_behalf if entry.user_auth == "obo" else self._oauth or await self.oauth()
 
     def party(self, entry: Entry, caller: Caller) -> Party:
         return Party(caller, entry, self._upstreams.of(entry).address)
 
     async def destination(self, entry: Entry, caller: Caller) -> str:
         """A digest of where a write goes, and into whose account. Another knows neither its key nor the write."""
-        sign_in = await self.oauth.sign_in_id(self.party(entry, caller)) if entry.user_auth == "oauth" else None
+        sign_in = (
+            await (await self.oauth()).sign_in_id(self.party(entry, caller)) if entry.user_auth == "oauth" else None
+        )
         return jsontext.digest(entry.url, entry.user_auth, sign_in)[:16]
 
     async def keep_grant(self, entry: Entry, caller: Caller) -> None:
         """See that the store has what a call needs to run later. Memory does not show that it still has."""
-        await self.user_tokens.get(self._user_token(entry, caller), from_store=True)
+        await self.user_tokens.get(await self._user_token(entry, caller), from_store=True)
 
-    def _user_token(self, entry: Entry, caller: Caller) -> UserToken:
+    async def _user_token(self, entry: Entry, caller: Caller) -> UserToken:
         party = self.party(entry, caller)
         key = (caller.owner, caller.oid, entry.id, party.address, entry.user_auth, entry.scope, entry.oauth_client_id)
-        return UserToken(key, party, self.way_of(entry), self.user_tokens)
+        return UserToken(key, party, await self.way_of(entry), self.user_tokens)
 
     async def credentials(
         self, entry: Entry, caller: Caller | None, extra: Mapping[str, str] | None = None, purpose: Purpose = _LISTING
@@ -112,7 +116,7 @@ class Keyring:
         if caller.traceparent:
             made.tracing["traceparent"] = caller.traceparent
         if entry.user_auth:
-            made.tokens = self._user_token(entry, caller)
+            made.tokens = await self._user_token(entry, caller)
             made.asks_for_scopes = entry.user_auth == "oauth"
         made.person = (caller.owner, caller.oid, caller.roles if entry.signed_identity else None)
         made.are_personal = bool(own or extra or entry.user_auth)

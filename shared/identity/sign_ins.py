@@ -27,7 +27,7 @@ class SignIns:
         try:
             async with asyncio.timeout(START_SECONDS):
                 anonymous = await self._anonymous(entry, caller)
-                return await keyring.oauth.start(keyring.party(entry, caller), anonymous, redirect_uri)
+                return await (await keyring.oauth()).start(keyring.party(entry, caller), anonymous, redirect_uri)
         except TimeoutError:
             raise unsent(Cause.NO_TOKEN, f"a sign-in could not be started in {START_SECONDS} s") from None
 
@@ -37,27 +37,29 @@ class SignIns:
         async def party_of(server: str) -> Party:
             return self._keyring.party(await find(server), caller)
 
-        entry = (await self._keyring.oauth.finish(caller, callback_url, party_of)).entry
+        entry = (await (await self._keyring.oauth()).finish(caller, callback_url, party_of)).entry
         self._keyring.user_tokens.forget(caller)
         audit("sign_in", **caller.facts(), server=entry.id, outcome="connected")
         return entry
 
     async def sign_out(self, entry: Entry, caller: Caller) -> None:
-        await self._keyring.way_of(entry).sign_out(self._keyring.party(entry, caller))
+        await (await self._keyring.way_of(entry)).sign_out(self._keyring.party(entry, caller))
         self._keyring.user_tokens.forget(caller)
         audit("sign_in", **caller.facts(), server=entry.id, outcome="signed_out")
 
     async def is_connected(self, entry: Entry, caller: Caller) -> bool:
-        return await self._keyring.way_of(entry).is_connected(self._keyring.party(entry, caller))
+        return await (await self._keyring.way_of(entry)).is_connected(self._keyring.party(entry, caller))
 
     async def is_answered(self, entry: Entry, caller: Caller) -> bool:
         """Whether the user has done all that the server has asked of them."""
-        return await self._keyring.oauth.is_connected(self._keyring.party(entry, caller), with_every_scope=True)
+        return await (await self._keyring.oauth()).is_connected(
+            self._keyring.party(entry, caller), with_every_scope=True
+        )
 
     async def issuer_of(self, entry: Entry, caller: Caller) -> str:
         """Raises a `Fault` if no sign-in could begin."""
         party = self._keyring.party(entry, caller)
-        return await self._keyring.oauth.issuer_of(party, await self._anonymous(entry, caller))
+        return await (await self._keyring.oauth()).issuer_of(party, await self._anonymous(entry, caller))
 
     async def _anonymous(self, entry: Entry, caller: Caller) -> Credentials:
         return replace(await self._keyring.credentials(entry, caller), tokens=None)
