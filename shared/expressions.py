@@ -9,7 +9,7 @@ from typing import Any
 from . import jsontext
 from .text import one_line
 
-FIELDS = {"user": ("email", "roles", "region", "workspace"), "call": ("id",)}
+FIELDS = {"user": ("email", "roles", "region", "workspace", "manager"), "call": ("id",)}
 MAX_VALUES = 40_000
 """In all that one expression refers to. The library copies each, in one go, before it begins."""
 
@@ -116,7 +116,7 @@ def _environment(sees_result: bool) -> Any:
     from cel_expr_python.ext import ext_optional, ext_strings
 
     fields = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
-    variables = {"args": fields, "user": fields, "call": fields}
+    variables = {"args": fields, "user": fields, "call": fields, "after_untrusted": cel.Type.BOOL}
     return cel.NewEnv(
         variables=variables | ({"result": cel.Type.DYN} if sees_result else {}),
         extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],

@@ -13,6 +13,8 @@ from .calls.content import stowed as stowed_call
 from .calls.drafts import Drafts
 from .calls.lanes import Lanes
 from .calls.listing import Lists
+from .calls.marks import Marks
+from .calls.previews import Previews
 from .calls.rate import RateLimit
 from .calls.readmission import Readmission
 from .calls.results import Results
@@ -73,18 +75,21 @@ class Gateway:
         self._watcher = Watcher(ledger, requests)
         self.results = Results(self.store, ledger, self._watcher)
         builtins = Builtins(self.catalog, self.search, self.results)
-        drafts = Drafts(settings, ledger)
+        self._marks = Marks(self.store, clock)
+        drafts = Drafts(settings, ledger, self._marks)
+        executor = Executor(self.upstreams, self.keyring, contents, self._marks, clock)
+        reads = RuleReads(self.catalog, drafts, executor, ledger)
+        previews = Previews(reads)
         self.rate = RateLimit(settings.user_calls_per_minute)
         admission = Admission(
-            settings, self.catalog, builtins, lanes, self.twins, ledger, self.keyring, self.rate, drafts
+            settings, self.catalog, builtins, lanes, self.twins, ledger, self.keyring, self.rate, drafts, previews
         )
-        executor = Executor(self.upstreams, self.keyring, contents, clock)
         self.calls = Calls(admission, executor, lanes, ledger, self._watcher, requests, self.results)
         self.lists = Lists(self.store)
-        verifier = Verifier(ledger, self.catalog, RuleReads(self.catalog, drafts, executor, ledger), self.keyring)
+        verifier = Verifier(ledger, self.catalog, reads, self.keyring)
         waits = SignInWaits(self.catalog, self.sign_ins)
         ledger.has_signed_in = waits.is_over
-        readmission = Readmission(self.catalog, drafts, self.twins, ledger, self.keyring, adapter)
+        readmission = Readmission(self.catalog, drafts, previews, self.twins, ledger, self.keyring, adapter)
         self.runner = Runner(ledger, readmission, executor, verifier, waits)
         self.turns = Turns(self.store, ledger, self.calls, self.results)
 
@@ -98,6 +103,7 @@ class Gateway:
         doubt_before = now - self.settings.doubt_retention_days * 86400
         await self._reseal()  # First, since it gives format 1 the label that says whether a call is in doubt.
         await remove_expired(self.store, now, before, doubt_before, [self.turns.documents, self.twins.documents])
+        await self._marks.remove_old()
         await self.engine.purge(before)
 
     async def _reseal(self) -> None:

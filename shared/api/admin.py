@@ -56,6 +56,28 @@ class ExplainRequest(Body):
     region: Name | None = None
     workspace: Name | None = None
     tool: str | None = None
+    manager: Name | None = None
+    arguments: dict[str, Any] | None = Field(None, description="Try these against the rules of `tool`.")
+    after_untrusted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class TrialHold:
+    approver: str
+    rule: str
+    reason: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """What would become of a call."""
+
+    outcome: Literal["runs", "held", "denied", "invalid"]
+    rule: str | None
+    message: str | None
+    holds: list[TrialHold] | None = None
+    fixed_arguments: dict[str, Any] | None = None
+    redacted: list[str] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +99,7 @@ class ToolVerdict:
     approval: str | None = None
     description: str | None = None
     input_schema: dict[str, Any] | None = None
+    trial: Trial | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,6 +29,8 @@ type FailureCode = Literal[
     "input_required",
     "not_applied",
     "sign_in_required",
+    "stale_approval",
+    "denied_by_rule",
 ]
 type SettledBy = Literal["key", "verify"]
 type Wait = Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False)]
@@ -130,7 +132,12 @@ class PendingApproval:
     arguments: dict[str, Any]
     requested_by: str
     approver: str
+    """`user`, `user.manager` or a role."""
     expires_at: str
+    reason: str | None = None
+    preview: Any = None
+    manager: str | None = None
+    """Who `user.manager` is."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from ..text import is_one_line
 ADMIN_ROLE = "gateway.admin"
 ACT_AS_USER_ROLE = "gateway.actasuser"
 USE_SCOPE = "Gateway.Use"
-USER_HEADERS = ("x-user-email", "x-user-roles", "x-user-region", "x-workspace-id")
+USER_HEADERS = ("x-user-email", "x-user-roles", "x-user-region", "x-workspace-id", "x-user-manager")
 
 _REQUEST_ID = re.compile(r"[\x21-\x7e]{1,128}")
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
@@ -27,6 +27,7 @@ class Caller:
     roles: frozenset[str] = frozenset()
     region: str | None = None
     workspace: str | None = None
+    manager: str | None = None
     is_admin: bool = False
     app: str | None = None
     """The Entra application that spoke for the user."""
@@ -74,12 +75,13 @@ def traceparent_of(headers: Mapping[str, str]) -> str | None:
 
 def named_user(headers: Mapping[str, str], request_id: str, *, app: str | None, is_admin: bool | None) -> Caller:
     """The user whom a trusted party names in the headers. With `is_admin` None, the named roles decide that too."""
-    email, roles, region, workspace = _user(*map(headers.get, USER_HEADERS))
+    email, roles, region, workspace, manager = _user(*map(headers.get, USER_HEADERS))
     return Caller(
         email=email,
         roles=roles if is_admin is not False else roles - {ADMIN_ROLE},
         region=region,
         workspace=workspace,
+        manager=manager,
         is_admin=ADMIN_ROLE in roles if is_admin is None else is_admin,
         app=app,
         request_id=request_id,
@@ -89,18 +91,19 @@ def named_user(headers: Mapping[str, str], request_id: str, *, app: str | None, 
 
 @lru_cache(maxsize=1024)
 def _user(
-    email: str | None, roles: str | None, region: str | None, workspace: str | None
-) -> tuple[str, frozenset[str], str | None, str | None]:
-    """The four headers, decoded and checked."""
+    email: str | None, roles: str | None, region: str | None, workspace: str | None, manager: str | None
+) -> tuple[str, frozenset[str], str | None, str | None, str | None]:
+    """The headers, decoded and checked."""
     email = _text(email, "X-User-Email", 320)
     if not email:
         raise Problem("invalid_request", "X-User-Email must name the user.")
     workspace = _text(workspace, "X-Workspace-Id", 200)
+    manager = _text(manager, "X-User-Manager", 320)
     # The host joins a repeated header with commas, and a request has one user.
-    if "," in email or "," in (workspace or ""):
-        raise Problem("invalid_request", "X-User-Email and X-Workspace-Id each take one value.")
+    if any("," in each for each in (email, workspace or "", manager or "")):
+        raise Problem("invalid_request", "X-User-Email, X-User-Manager and X-Workspace-Id each take one value.")
     named = role_set((_text(roles, "X-User-Roles", 8000) or "").split(","))
-    return email, named, _text(region, "X-User-Region", 200), workspace
+    return email, named, _text(region, "X-User-Region", 200), workspace, manager
 
 
 def _text(raw: str | None, name: str, limit: int) -> str | None:

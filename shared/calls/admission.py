@@ -1,4 +1,4 @@
-"""`admit`: every check that a call meets before it starts, whichever edge it came by. Nothing here sends anything."""
+"""`admit`: every check that a call meets before it starts, whichever edge it came by. Only a `Preview` is sent."""
 
 import secrets
 from collections.abc import Callable
@@ -25,6 +25,7 @@ from .extra_headers import refused_header
 from .keys import fingerprint, is_resend, key_conflict, keyed_id
 from .lanes import Lanes
 from .ledger import Ledger
+from .previews import Previews
 from .rate import RateLimit
 from .record import Dialect, Provisional, Record
 from .twins import Twins
@@ -67,10 +68,12 @@ class Admission:
         keyring: Keyring,
         rate: RateLimit,
         drafts: Drafts,
+        previews: Previews,
     ) -> None:
         self._settings = settings
         self._keyring = keyring
         self._drafts = drafts
+        self._previews = previews
         self._rate = rate
         self._catalog = catalog
         self._builtins = builtins
@@ -131,9 +134,12 @@ class Admission:
         if request.headers and (reason := refused_header(tool.entry, request.headers)):
             raise Problem("invalid_request", f"headers: {reason}.")
         inline = not request.durable and self._lanes.is_inline(tool, wait)
-        call_id = call_id if call_id and not inline else secrets.token_hex(16)
-        record = self._drafts.draft(caller, tool, call_id, arguments, request.headers or {})
-        record.conversation, record.turn_id = request.conversation, origin.turn_id
+        asked = (arguments, request.headers or {}, request.conversation)
+        drafted = await self._drafts.draft(caller, tool, (not inline and call_id) or secrets.token_hex(16), *asked)
+        if inline and drafted.verdict.holds:  # A guard holds it, so it is stored after all, and under its own id.
+            inline, drafted = False, await self._drafts.draft(caller, tool, call_id or drafted.record.id, *asked)
+        record = drafted.record
+        record.turn_id = origin.turn_id
         record.text_chars, record.created_at = request.text_chars, origin.created_at or record.created_at
         if request.can_ask_user and tool.entry.user_auth == "oauth" and self._settings.oauth_redirect_uri:
             record.can_ask_for_sign_in = True
@@ -142,7 +148,8 @@ class Admission:
             return Prepared(states.turned_away(record, failed, self._ledger.clock()), tool)
         if not inline:
             record.fingerprint = await fingerprint(record, self._sealer)
-        return Prepared(record, tool, inline)
+            record.preview = await self._previews.take(record, tool)
+        return Prepared(record, tool, inline, drafted.verdict)
 
     async def _keep_grant(self, tool: Tool, caller: Caller) -> Failed | None:
         """A worker will not have the user's own token, so it is exchanged now. Returns why the user must sign in."""

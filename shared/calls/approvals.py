@@ -6,23 +6,35 @@ from ..api.limits import MAX_LIST_BYTES
 from ..api.statuses import AWAITING_APPROVAL, CANCELLED
 from ..auth import Caller
 from ..errors import Problem
+from ..registry.fields import MANAGER, USER
 from ..store import Stored
 from ..store.contents import weight_of
 from ..telemetry import audit
 from . import states
 from .content import UNREADABLE, open_arguments
 from .ledger import Ledger
-from .record import Record
+from .record import Approval, Record
+from .wording import describe_approver
 
 
 def may_decide(caller: Caller, call: Record) -> bool:
-    """`user` is the owner's own confirmation. A role needs someone else, in the same workspace, who holds it."""
-    if call.approval is None:
-        return False
-    is_owner = caller.owner == call.caller.owner
-    if call.approval.approver == "user":
+    return call.approval is not None and _is_for(caller, call, call.approval)
+
+
+def is_approver(caller: Caller, call: Record) -> bool:
+    """Now, or earlier. One whose turn has not come knows nothing of the call."""
+    return any(_is_for(caller, call, each) for each in call.approvals)
+
+
+def _is_for(caller: Caller, call: Record, approval: Approval) -> bool:
+    """A role needs someone else, in the same workspace, who holds it. A manager decides from any workspace."""
+    if approval.approver == USER:
         return call.is_of(caller)
-    return not is_owner and caller.workspace == call.caller.workspace and call.approval.approver in caller.roles
+    if caller.email.lower() == call.caller.email.lower():
+        return False
+    if approval.approver == MANAGER:
+        return caller.email.lower() == (call.caller.manager or "").lower()
+    return caller.workspace == call.caller.workspace and approval.approver in caller.roles
 
 
 async def waiting_for(ledger: Ledger, caller: Caller, conversation: str | None) -> list[Call]:
@@ -43,21 +55,27 @@ async def waiting_for(ledger: Ledger, caller: Caller, conversation: str | None) 
 async def decide(ledger: Ledger, caller: Caller, stored: Stored[Record], approved: bool, reason: str | None) -> Record:
     if stored.value.approval is None:
         raise Problem("conflict", "This call needs no approval.")
-    if not may_decide(caller, stored.value):
-        approver = stored.value.approval.approver
-        who = "the user who made it" if approver == "user" else f"another person, who holds the role {approver}"
+    if not is_approver(caller, stored.value):
+        who = describe_approver(stored.value.approval.approver)
         raise Problem("forbidden", f"This call must be decided by {who}.")
+    step = [each for each in stored.value.approvals if _is_for(caller, stored.value, each)][-1]
     is_held = stored.value.status == AWAITING_APPROVAL
     if approved and is_held and UNREADABLE in await open_arguments(stored.value, ledger.contents, caller.owner):
         raise Problem("conflict", "This call's arguments can no longer be read, so it can only be denied.")
     reason = reason and reason.replace("\0", "")  # In the store, a text that starts so is one that has been sealed.
-    stored, applied = await ledger.decide(
-        stored, lambda call: states.decided(call, approved, caller.email, reason, ledger.clock(), ledger.lease)
-    )
+
+    def transition(call: Record) -> Record | None:
+        if call.approval is None or call.approval.approver != step.approver:  # Someone else has taken this step.
+            return None
+        return states.decided(call, approved, caller.email, reason, ledger.clock(), ledger.lease)
+
+    stored, applied = await ledger.decide(stored, transition)
     call, decision = stored.value, "approved" if approved else "denied"
+    earlier = next(each.decision for each in call.approvals if each.approver == step.approver)
     if applied:
-        audit("approval", **{**call.facts(), **caller.facts()}, requested_by=call.caller.email, outcome=decision)
-    elif (earlier := call.approval and call.approval.decision) != decision:
+        facts = {**call.facts(), **caller.facts(), "rule": step.rule}
+        audit("approval", **facts, requested_by=call.caller.email, outcome=decision)
+    elif earlier != decision:
         state = earlier or ("cancelled" if call.status == CANCELLED else "left to expire")
         raise Problem("conflict", f"This call has already been {state}.")
     return call

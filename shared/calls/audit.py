@@ -23,6 +23,7 @@ def audit_end(call: Record, *, durable: bool) -> None:
     audit(
         "call",
         **call.facts(),
+        **({"rule": call.rule} if call.rule else {}),
         effect=call.effect,
         outcome=outcome,
         may_have_run=call.may_have_run,

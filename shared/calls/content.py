@@ -15,6 +15,7 @@ from ..telemetry import audit
 from .extra_headers import renew_headers
 from .keys import fingerprint, what_was_asked
 from .record import Content, Record
+from .redaction import WORDS_WITHHELD, redacted
 
 UNREADABLE = "tool-gateway/unreadable"
 
@@ -70,16 +71,36 @@ async def shown(call: Record, contents: Contents, reader: Caller, now: float, *,
     seen = replace(without_content(call, contents), arguments={})
     if call.status == AWAITING_APPROVAL:
         seen.arguments = await open_arguments(call, contents, party)
+        seen.preview = open_preview(call, contents)
     if not call.is_of(reader):
         seen.question = None
     if call.result is not None:
         seen.result = await open_result(call.result, call.id, contents, party)
     if call.late_result is not None:
         seen.late_result = await open_result(call.late_result, call.id, contents, party)
+    if call.unredacted and not (call.is_of(reader) or reader.is_admin):
+        seen = await _for_an_approver(seen)
     has_result = call.result is not None or call.late_result is not None
     if call.status == AWAITING_APPROVAL or has_result or call.progress or quotes_others(call):
         audit_read(call, reader)
     return seen.as_call(now)
+
+
+async def _for_an_approver(call: Record) -> Record:
+    fields = frozenset(call.unredacted)
+    result, late = [await redacted(r, fields) if isinstance(r, dict) else None for r in (call.result, call.late_result)]
+    error = replace(call.error, message=WORDS_WITHHELD) if call.error and call.attempts else call.error
+    return replace(call, result=result, late_result=late, error=error, progress=None)
+
+
+def open_preview(call: Record, contents: Contents) -> Object | None:
+    if not isinstance(call.preview, str):
+        return call.preview
+    try:
+        preview: Object = contents.open_inside(call.preview, call.id)
+    except SealError:
+        return None
+    return preview
 
 
 def without_content(call: Record, contents: Contents) -> Record:
@@ -155,4 +176,6 @@ def _mapped(call: Record, change: Callable[[Any], str]) -> Record:
         resolution=call.resolution and replace(call.resolution, note=change(call.resolution.note)),
         progress=call.progress and replace(call.progress, message=optional(call.progress.message)),
         approval=call.approval and replace(call.approval, reason=optional(call.approval.reason)),
+        approved_before=tuple(replace(each, reason=optional(each.reason)) for each in call.approved_before),
+        preview=optional(call.preview),
     )

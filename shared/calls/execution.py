@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 from uuid import UUID
@@ -17,7 +18,7 @@ from ..fairness import FairSemaphore
 from ..identity.keyring import Keyring, Purpose
 from ..jsontext import Object
 from ..schemas.hiding import declared_arguments
-from ..store import Contents, SealError
+from ..store import Contents, SealError, StoreError
 from ..telemetry import audit
 from ..tracing import Span
 from ..upstream import Cause, Completed, Credentials, Failed, Fault, Outcome, Ran, Upstreams
@@ -28,7 +29,10 @@ from . import policy
 from .audit import audit_attempt
 from .content import for_sending
 from .extra_headers import open_headers
+from .marks import Marks
 from .record import Record
+from .redaction import redacted_outcome
+from .verdict import UNRULED, Verdict
 
 NEW_SESSION_SECONDS = 0.1
 
@@ -42,6 +46,9 @@ class Prepared:
     record: Record
     tool: Tool
     inline: bool = False
+    verdict: Verdict = UNRULED
+    is_for_rule: bool = False
+    """Its result goes to an expression, and to no model."""
 
 
 class Lane(NamedTuple):
@@ -57,14 +64,38 @@ class Lane(NamedTuple):
 
 
 class Executor:
-    def __init__(self, upstreams: Upstreams, keyring: Keyring, contents: Contents, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, upstreams: Upstreams, keyring: Keyring, contents: Contents, marks: Marks, clock: Callable[[], float]
+    ) -> None:
         self._upstreams = upstreams
         self._keyring = keyring
         self._contents = contents
+        self._marks = marks
         self._clock = clock
 
     async def execute(self, prepared: Prepared, lane: Lane) -> Outcome:
-        """Get the credentials, take a slot, ask the breaker, and send. Raises only what the store or the claim does."""
+        """One send, under the rules about what comes back. Raises only what the store or the claim does."""
+        call, hidden = prepared.record, prepared.verdict.redacted
+        is_untrusted = prepared.tool.rule.untrusted and not prepared.is_for_rule
+        if is_untrusted:
+            try:
+                await self._marks.save(call.caller.owner, call.conversation)
+            except StoreError as error:
+                return Failed(
+                    Cause.UNMARKED, f"its result is untrusted, and that cannot be noted: {error}", Ran.NOT_SENT
+                )
+        if hidden and (report := lane.on_progress):
+            lane = lane._replace(on_progress=lambda progress: report(replace(progress, message=None)))
+        outcome = await self._execute(prepared, lane)
+        if is_untrusted:
+            with suppress(StoreError):  # So that the half hour counts from the answer.
+                await self._marks.save(call.caller.owner, call.conversation)
+        if hidden and not (prepared.is_for_rule and isinstance(outcome, Completed)):
+            return await redacted_outcome(outcome, hidden)
+        return outcome
+
+    async def _execute(self, prepared: Prepared, lane: Lane) -> Outcome:
+        """Get the credentials, take a slot, ask the breaker, and send."""
         call, entry, started_at = prepared.record, prepared.tool.entry, self._clock()
         outcome: Outcome
         try:
@@ -151,7 +182,7 @@ class _Sending:
                 outcome = await self.connection.call_tool(
                     session,
                     credentials,
-                    *_request(call, self.prepared.tool),
+                    *_request(self.prepared),
                     schema,
                     self.lane.on_progress,
                     fresh=not call.repeatable,
@@ -176,9 +207,12 @@ async def _queue(slots: FairSemaphore, owner: str, seconds: float) -> bool:
     return True
 
 
-def _request(call: Record, tool: Tool) -> tuple[Object, dict[str, str]]:
+def _request(prepared: Prepared) -> tuple[Object, dict[str, str]]:
     """Its parameters, and the headers that no other request of its session may have."""
+    call, tool = prepared.record, prepared.tool
     params: Object = {"name": call.own_name, "arguments": call.arguments}
+    if prepared.verdict.fixed:
+        params["arguments"] = params["arguments"] | prepared.verdict.fixed
     headers = {}
     if (key := tool.key) and key.argument:
         is_uuid = tool.derived(_takes_uuid, key.argument)

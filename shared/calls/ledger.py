@@ -11,6 +11,7 @@ from .. import jsontext
 from ..api.calls import Call
 from ..api.statuses import AWAITING_APPROVAL
 from ..auth import Caller
+from ..registry.fields import MANAGER, USER
 from ..store import Contents, Documents, Store, Stored, StoreError
 from ..store.contents import user_label
 from . import content, states
@@ -164,8 +165,9 @@ class Ledger:
 
     async def held_for(self, caller: Caller) -> list[Record]:
         """The calls whose labels say that this caller could approve them. No other record is read."""
-        own, by_role = _approver_folder(caller, "user"), [_approver_folder(caller, role) for role in caller.roles]
-        wanted = {own, *by_role}
+        own = [_approver_folder(caller, USER), _managers_folder(caller.email)]
+        by_role = [_approver_folder(caller, role) for role in caller.roles - {MANAGER}]
+        wanted = {*own, *by_role}
 
         async def collect(folder: str) -> list[Record]:
             found = self._index.scan(folder, lambda labels: labels.get("approver") in wanted)
@@ -173,7 +175,7 @@ class Ledger:
 
         if len(by_role) > _MOST_ROLES_LISTED_APART:
             by_role = [_workspace_folder(caller)]
-        lists = await asyncio.gather(*map(collect, (own, *by_role, OPEN_APPROVALS_IN_FORMAT_1)))
+        lists = await asyncio.gather(*map(collect, (*own, *by_role, OPEN_APPROVALS_IN_FORMAT_1)))
         return list({call.id: call for found in lists for call in found}.values())
 
     async def _follow_up(self, before: Record, stored: Stored[Record]) -> None:
@@ -187,7 +189,7 @@ class Ledger:
         self._tell(stored)
         if after.needs_worker and (after.run != before.run or not before.needs_worker):
             await self._engine.start(after.id, after.run)
-        was_released = before.status == AWAITING_APPROVAL and after.is_running
+        was_released = before.status == AWAITING_APPROVAL and _place_of(after).folder != _place_of(before).folder
         if before.is_pending and (not after.is_pending or was_released):
             await self._index.remove(before)
 
@@ -214,10 +216,16 @@ def _place_of(call: Record) -> Place:
 
 
 def _approver_folder(caller: Caller, approver: str) -> str:
-    """One for each user's own confirmations; and one for each workspace, which has one for each role."""
-    if approver == "user":
+    """One for each user's own confirmations, one for each manager, and one for each role in each workspace."""
+    if approver == MANAGER:
+        return _managers_folder(caller.manager or "")
+    if approver == USER:
         return f"{OPEN_APPROVALS}{jsontext.digest(caller.owner)}/"
     return f"{_workspace_folder(caller)}{jsontext.digest(approver)[:16]}/"
+
+
+def _managers_folder(email: str) -> str:
+    return f"{OPEN_APPROVALS}{jsontext.digest(MANAGER, email.lower())}/"
 
 
 def _workspace_folder(caller: Caller) -> str:
@@ -232,4 +240,5 @@ def _visible(call: Record) -> tuple[object, ...]:
         call.late_result is None,
         call.resolution is None,
         call.question,
+        len(call.approved_before),
     )

@@ -70,7 +70,7 @@ _DENIALS = TOKEN_REFUSED | {Cause.SCOPE_NOT_GRANTED}
 _OUTAGES = NO_CONNECTION | INTERRUPTED | {Cause.CIRCUIT_OPEN, Cause.NO_TOKEN}
 _PASSING = _OUTAGES | {Cause.BUSY, Cause.RATE_LIMITED, Cause.SESSION_LOST, Cause.TIMEOUT, Cause.OUTLASTED, Cause.LOST}
 _CODES: dict[Cause, FailureCode] = {
-    **dict.fromkeys(_MISCONFIGURED | NO_CONNECTION, "unreachable"),
+    **dict.fromkeys(_MISCONFIGURED | NO_CONNECTION | {Cause.UNMARKED}, "unreachable"),
     **dict.fromkeys((*_DENIALS, Cause.NO_TOKEN, Cause.FORBIDDEN), "upstream_unauthorized"),
     **dict.fromkeys((Cause.TIMEOUT, Cause.OUTLASTED), "timeout"),
     **dict.fromkeys((Cause.UNREADABLE, Cause.SIGN_IN_PAGE), "invalid_response"),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ..api.calls import FailureCode
-from ..catalog import Catalog
+from ..catalog import Catalog, Tool
 from ..catalog.resolution import NeedsSignIn
 from ..errors import Problem
 from ..identity import Keyring
@@ -11,12 +11,16 @@ from ..store import SealError, StoreError
 from ..upstream.outcomes import Cause, Fault, unsent
 from . import states
 from .admission import Adapter
-from .drafts import Drafts
+from .content import open_preview
+from .drafts import Drafts, exemptions
 from .execution import Prepared
 from .extra_headers import open_headers, refused_header
 from .ledger import Ledger
+from .previews import Previews
 from .record import Record
+from .rule_inputs import variables_of
 from .twins import Twins
+from .verdict import UNRULED, Verdict, judge
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,14 +29,23 @@ class Objection:
 
     code: FailureCode
     message: str
+    rule: str | None = None
 
 
 class Readmission:
     def __init__(
-        self, catalog: Catalog, drafts: Drafts, twins: Twins, ledger: Ledger, keyring: Keyring, adapter: Adapter
+        self,
+        catalog: Catalog,
+        drafts: Drafts,
+        previews: Previews,
+        twins: Twins,
+        ledger: Ledger,
+        keyring: Keyring,
+        adapter: Adapter,
     ) -> None:
         self._catalog = catalog
         self._drafts = drafts
+        self._previews = previews
         self._twins = twins
         self._ledger = ledger
         self._sealer = ledger.contents.sealer
@@ -54,16 +67,38 @@ class Readmission:
         repeatable = call.repeatable and tool.repeatable
         if call.may_have_run and not (repeatable or key_place) and (call.repeatable or call.key_place):
             return Objection("outcome_unknown", "it may have run already, and by its rules now it cannot be sent again")
-        if tool.approval and (call.approval is None or call.approval.approver != tool.approval):
-            return Objection("not_allowed", "the tool now needs an approval that this call does not have")
         try:
             if reason := refused_header(tool.entry, open_headers(call, self._sealer)):
                 return Objection("not_allowed", reason)
+            call = replace(call, after_untrusted=await self._drafts.mark_of(call, tool))
+            verdict = await self._judge(call, tool) if tool.has_rules or tool.rule.preview else UNRULED
         except SealError as error:
-            raise unsent(Cause.SEALED, str(error)) from None
+            raise unsent(Cause.SEALED, f"it can no longer be read: {error}") from None
+        if isinstance(verdict, Objection):
+            return verdict
         has_verify = effect != "read" and tool.rule.verify is not None
-        call = replace(call, effect=effect, repeatable=repeatable)
-        return Prepared(replace(call, key_place=key_place, has_verify=has_verify, sent_to=sent_to), tool)
+        call = replace(call, effect=effect, repeatable=repeatable, unredacted=exemptions(tool, verdict))
+        call = replace(call, key_place=key_place, has_verify=has_verify, sent_to=sent_to)
+        return Prepared(call, tool, verdict=verdict)
+
+    async def _judge(self, call: Record, tool: Tool) -> Verdict | Objection:
+        contents, rule = self._ledger.contents, tool.rule.preview
+        is_read = tool.guards or tool.fixed or tool.redactions or rule  # A call in the queue should take no memory.
+        arguments = await contents.open(call.arguments, call.id, None) if is_read else {}
+        try:
+            tool.refuse_other_spellings(arguments)
+            verdict = await judge(tool, variables_of(call.caller, call.id, arguments, call.after_untrusted))
+        except Problem as problem:
+            return Objection("denied_by_rule", problem.detail, problem.facts.get("rule"))
+        agreed = {each.approver for each in call.approvals if each.decision == "approved"}
+        if lacking := next((hold for hold in verdict.holds if hold.approver not in agreed), None):
+            return Objection("not_allowed", "the tool now needs an approval that this call does not have", lacking.rule)
+        # Once the write may have run, it may itself be what has changed the record.
+        if call.approval and rule and rule.unchanged and not call.may_have_run:
+            taken = open_preview(call, contents)
+            if why := await self._previews.change_since(call, arguments | verdict.fixed, rule, taken):
+                return Objection("stale_approval", why, "Preview")
+        return verdict
 
     async def admit_late(self, call: Record) -> Record:
         """What a provisional call becomes, now that its tool may be listed. Raises a `Fault` if it still cannot."""
@@ -73,7 +108,9 @@ class Readmission:
             tool = await self._catalog.find(call.caller, call.tool, call.server)
             given = await self._ledger.contents.open(call.arguments, call.id, call.caller.owner)
             arguments = await tool.checked(given, self._adapter(dialect, dropped) if dialect else None)
-            checked = self._drafts.draft(call.caller, tool, call.id, arguments, open_headers(call, self._sealer))
+            asked = (arguments, open_headers(call, self._sealer), call.conversation)
+            checked = (await self._drafts.draft(call.caller, tool, call.id, *asked)).record
+            checked.preview = await self._previews.take(checked, tool)
         except NeedsSignIn as need:
             raise Fault(need.failed) from None
         except SealError as error:
@@ -81,8 +118,9 @@ class Readmission:
         except Problem as problem:
             if problem.status >= 500:
                 raise unsent(Cause.UNREACHABLE, problem.detail) from None
+            call = replace(call, rule=problem.facts.get("rule"))
             return states.refused(call, problem.code, problem.detail, self._ledger.clock()) or call
-        checked.conversation, checked.turn_id, checked.text_chars = call.conversation, call.turn_id, call.text_chars
+        checked.turn_id, checked.text_chars = call.turn_id, call.text_chars
         checked.can_ask_for_sign_in, checked.dropped_nulls = True, tuple(dropped) or None
         if dialect and not checked.repeatable:
             try:

@@ -10,6 +10,7 @@ from ..api.discovery import Effect
 from ..api.statuses import AWAITING_APPROVAL, RUNNING, HasStatus, Status
 from ..auth import Caller
 from ..jsontext import Object
+from ..registry.fields import MANAGER
 from .listing import Filing
 
 ID = re.compile(r"[0-9a-f]{32}")
@@ -49,11 +50,26 @@ class Round:
 @dataclass(frozen=True, slots=True)
 class Approval:
     approver: str
-    """`user`, or a role."""
+    """`user`, `user.manager` or a role."""
     expires_at: float
     decision: Literal["approved", "denied"] | None = None
     decided_by: str | None = None
     reason: str | None = None
+    """The approver's."""
+    rule: str | None = None
+    held_because: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """An approval that a call needs."""
+
+    approver: str
+    rule: str
+    reason: str | None
+
+    def until(self, expires_at: float) -> Approval:
+        return Approval(self.approver, expires_at, rule=self.rule, held_because=self.reason)
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +129,18 @@ class Record(HasStatus):
     created_at: float
     status: Status = RUNNING
     approval: Approval | None = None
+    """The one that is awaited, or else the last."""
+    approved_before: tuple[Approval, ...] = ()
+    holds_ahead: tuple[Hold, ...] = ()
+    approval_seconds: float = 0
+    """How long each approver has."""
+    preview: Content | None = None
+    rule: str | None = None
+    """The last that held or refused it."""
+    after_untrusted: bool | None = None
+    """None if no rule has asked."""
+    unredacted: tuple[str, ...] = ()
+    """Fields that an `Unless` shows to its user, and so not to an approver."""
     can_ask_for_sign_in: bool = False
     """Its caller can put a link to the user, and its server has one."""
     provisional: Provisional | None = None
@@ -166,6 +194,10 @@ class Record(HasStatus):
         return self.is_running or self.check is not None
 
     @property
+    def approvals(self) -> tuple[Approval, ...]:
+        return (*self.approved_before, self.approval) if self.approval else ()
+
+    @property
     def may_wait_for_sign_in(self) -> bool:
         return self.can_ask_for_sign_in and (self.repeatable or not self.may_have_run)
 
@@ -196,7 +228,15 @@ class Record(HasStatus):
         pending = None
         if self.approval and self.status == AWAITING_APPROVAL:
             expiry = timestamp(self.approval.expires_at)
-            pending = PendingApproval(_opened(self.arguments) or {}, self.caller.email, self.approval.approver, expiry)
+            pending = PendingApproval(
+                _opened(self.arguments) or {},
+                self.caller.email,
+                self.approval.approver,
+                expiry,
+                self.approval.held_because,
+                (_opened(self.preview) or {}).get("shown"),
+                self.caller.manager if self.approval.approver == MANAGER else None,
+            )
         return Call(
             id=self.id,
             tool=self.tool,

@@ -75,7 +75,8 @@ class Results:
         if content is not None:  # A model may ask for many pages at once.
             answer = await self._openings.join(handle, lambda: self._open(content, handle, caller.owner))
         elif call:
-            bare = replace(without_content(call, self._contents), arguments={}, late_result=call.late_result and {})
+            bare = replace(without_content(call, self._contents), arguments={}, preview=None)
+            bare.late_result = call.late_result and {}
             answer = await answer_to(bare.as_call(self._ledger.clock()))
         text = _page(answer.text, handle, offset, min(limit, MAX_PAGE_CHARS))
         page = replace(answer, text=text, images=answer.images if call and not offset else ())

@@ -1,15 +1,15 @@
 """What a rule's expressions see of a call."""
 
+from ..auth import Caller
 from ..jsontext import Object
-from .record import Record
 
 
-def variables_of(call: Record, arguments: Object) -> Object:
-    caller = call.caller
+def variables_of(caller: Caller, call_id: str, arguments: Object, after_untrusted: bool | None) -> Object:
     user = {
         "email": caller.email,
         "roles": sorted(caller.roles),
         "region": caller.region,
         "workspace": caller.workspace,
+        "manager": caller.manager,
     }
-    return {"args": arguments, "user": user, "call": {"id": call.id}}
+    return {"args": arguments, "user": user, "call": {"id": call_id}, "after_untrusted": after_untrusted is not False}

@@ -1,10 +1,11 @@
 """A read that a rule makes about a call: as that call's user, on its server, and with the checks of any other."""
 
+import math
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import expressions, jsontext
 from ..catalog import Catalog
@@ -21,6 +22,7 @@ from .execution import Executor, Prepared
 from .extra_headers import open_headers
 from .ledger import Ledger
 from .record import Record
+from .redaction import redacted
 from .result_text import blocks_of
 from .rule_inputs import variables_of
 
@@ -30,9 +32,27 @@ class Unread(Exception):
 
     def __init__(self, reason: str, *, is_outage: bool = False, is_final: bool = False) -> None:
         super().__init__(reason)
+        self.sign_in: Failed | None = None
         self.is_outage = is_outage
         self.is_final = is_final
         """Trying again cannot help."""
+
+
+def _unread(failed: Failed) -> Unread:
+    unread = Unread(failed.message, is_outage=policy.is_passing(failed.cause))
+    unread.sign_in = failed if failed.sign_in else None
+    return unread
+
+
+class Reading(NamedTuple):
+    variables: Mapping[str, Any]
+    """What the rule's other expressions see. Their `result` is whole: a hidden field would never change or be found."""
+    result: Object
+    redactable: frozenset[str]
+
+    async def shown(self) -> Any:
+        """For a person, whose roles may not be those of the call's user. So no `Unless` counts."""
+        return await _value_of(await redacted(self.result, self.redactable) if self.redactable else self.result)
 
 
 class RuleReads:
@@ -42,9 +62,9 @@ class RuleReads:
         self._executor = executor
         self._ledger = ledger
 
-    async def read(self, call: Record, arguments: Object, rule: Read) -> Mapping[str, Any]:
-        """What the rule's other expressions see, `result` included. `arguments` are the call's, opened."""
-        clock, variables = self._ledger.clock, variables_of(call, arguments)
+    async def read(self, call: Record, arguments: Object, rule: Read, seconds: float = math.inf) -> Reading:
+        """`arguments` are the call's, opened."""
+        clock, variables = self._ledger.clock, variables_of(call.caller, call.id, arguments, call.after_untrusted)
         try:
             given = {name: await expressions.evaluate(text, variables) for name, text in rule.arguments.items()}
             prepared = await self._admit(call, rule.tool, given)
@@ -53,16 +73,16 @@ class RuleReads:
         except Problem as problem:
             raise Unread(problem.detail, is_outage=problem.status >= 500, is_final=problem.status < 500) from None
         except Fault as fault:
-            raise Unread(fault.failed.message, is_outage=policy.is_passing(fault.failed.cause)) from None
-        deadline = clock() + prepared.tool.timeout + inline.QUEUE_SECONDS + 1
+            raise _unread(fault.failed) from None
+        deadline = clock() + min(prepared.tool.timeout, seconds) + inline.QUEUE_SECONDS + 1
         read, last = await inline.attempt(self._executor, prepared, deadline, clock, self._ledger.lease)
         if not read.is_open:
             audit_end(read, durable=False)
         match last.outcome:
             case Completed(result=dict(result), is_error=False):
-                return {**variables, "result": await _value_of(result)}
-            case Failed(cause=cause, message=message):
-                raise Unread(message, is_outage=policy.is_passing(cause))
+                return Reading({**variables, "result": await _value_of(result)}, result, prepared.tool.redactable)
+            case Failed() as failed:
+                raise _unread(failed)
         raise Unread(f"{rule.tool} reported an error, or gave no result")
 
     async def _admit(self, call: Record, name: str, arguments: Object) -> Prepared:
@@ -70,8 +90,11 @@ class RuleReads:
         if tool is None or unfit_to_read(tool):
             raise Unread(f"{name} {unfit_to_read(tool)}", is_final=True)
         checked, headers = await tool.checked(arguments, None), open_headers(call, self._ledger.contents.sealer)
-        record = self._drafts.draft(call.caller, tool, secrets.token_hex(16), checked, headers)
-        return Prepared(replace(record, max_attempts=1), tool, inline=True)
+        read = await self._drafts.draft(call.caller, tool, secrets.token_hex(16), checked, headers, call.conversation)
+        if read.verdict.holds:
+            raise Unread(f"{name} needs approval", is_final=True)
+        verdict = replace(read.verdict, redacted=tool.redactable)
+        return Prepared(replace(read.record, max_attempts=1), tool, True, verdict, is_for_rule=True)
 
 
 async def _value_of(result: Object) -> Any:

@@ -2,6 +2,7 @@
 then dies."""
 
 import asyncio
+from dataclasses import replace
 
 from .. import memory
 from ..store import Stored
@@ -100,8 +101,12 @@ class Runner:
         except Fault as fault:
             return await Delivery(ledger, stored, self._sign_ins).settle(fault.failed)
         if isinstance(checked, Objection):
-            code, message, now = checked.code, checked.message, ledger.clock()
-            return (await ledger.change(stored, lambda call: states.refused(call, code, message, now)))[0]
+
+            def refuse(call: Record) -> Record | None:
+                call = replace(call, rule=checked.rule or call.rule)
+                return states.refused(call, checked.code, checked.message, ledger.clock())
+
+            return (await ledger.change(stored, refuse))[0]
         return await Delivery(ledger, stored, self._sign_ins).run(self._executor, checked)
 
     async def _admit(self, stored: Stored[Record]) -> Stored[Record]:

@@ -11,7 +11,7 @@ from ..errors import Problem
 from ..store import Stored, StoreError
 from . import inline, states
 from .admission import Admission, Admitted, Origin
-from .approvals import may_decide
+from .approvals import is_approver
 from .audit import audit_end
 from .execution import Executor, Prepared
 from .keys import fingerprint, key_conflict
@@ -103,7 +103,7 @@ class Calls:
     async def find(self, caller: Caller, call_id: str) -> Stored[Record]:
         """For its owner, its approvers and admins. Anyone else gets the answer of a missing one."""
         stored = await self._ledger.read(call_id)
-        if stored and (stored.value.is_of(caller) or caller.is_admin or may_decide(caller, stored.value)):
+        if stored and (stored.value.is_of(caller) or caller.is_admin or is_approver(caller, stored.value)):
             return stored
         raise Problem("unknown_call", "There is no such call. Only durable calls are kept, and only for a time.")
 

@@ -161,6 +161,10 @@ def decided(call: Record, approved: bool, by: str, reason: str | None, now: floa
     if call.status != AWAITING_APPROVAL or call.approval is None or now > call.approval.expires_at:
         return None
     approval = replace(call.approval, decision="approved" if approved else "denied", decided_by=by, reason=reason)
+    if approved and call.holds_ahead:
+        following, *rest = call.holds_ahead
+        call = replace(call, approved_before=(*call.approved_before, approval), holds_ahead=tuple(rest))
+        return replace(call, approval=following.until(now + call.approval_seconds), rule=following.rule)
     if approved:
         return replace(call, approval=approval, status=RUNNING, ready_at=now, due_at=now + lease)
     return refused(replace(call, approval=approval), "denied", f"{by} denied it{f': {reason}' if reason else ''}", now)

@@ -50,7 +50,7 @@ class Verifier:
             await self._check_destination(call, tool)
             seen = await self._reads.read(call, arguments, verify)
             await self._check_destination(call, tool)
-            return look._replace(found=await expressions.holds(verify.found, seen))
+            return look._replace(found=await expressions.holds(verify.found, seen.variables))
         except Fault as fault:
             return look._replace(failure=fault.failed.message, is_outage=True)
         except SealError as error:

@@ -6,6 +6,7 @@ from ..api.calls import Call, CallError
 from ..catalog.names import BUILTIN_PREFIX
 from ..errors import Problem
 from ..jsontext import Object
+from ..registry.fields import MANAGER, USER
 from ..store import StoreError
 from .result_text import text_and_images
 
@@ -20,6 +21,8 @@ _ADVICE = {
     "result_too_large": "Ask for less, with a filter or a limit.",
     "denied": "Do not try it again unless the user asks you to.",
     "cancelled": "Do not try it again unless the user asks you to.",
+    "denied_by_rule": "That is a rule of the company's. Tell the user, and do not try to get round it.",
+    "stale_approval": "Read the record again, and ask the user whether the change is still wanted.",
     "expired": "Ask the user whether it is still wanted.",
     "not_allowed": "Tell the user that they do not have access to it.",
     "input_required": "Tell the user that the tool needs an answer from them, which cannot be given here.",
@@ -106,11 +109,16 @@ def problem_as_error(problem: Problem | StoreError) -> CallError:
     return CallError(problem.code, problem.detail, may_have_run, problem.members.get("retry_after"))
 
 
+def describe_approver(approver: str) -> str:
+    return {USER: "the user", MANAGER: "the user's manager"}.get(approver, f"someone with the role {approver}")
+
+
 def explain_wait(call: Call) -> str:
     state = "is still running"
     if call.approval:
-        who = "the user" if call.approval.approver == "user" else f"someone with the role {call.approval.approver}"
-        state = f"has not run: it is waiting for {who} to approve it, which you cannot do. Tell the user"
+        who = describe_approver(call.approval.approver)
+        why = f" ({call.approval.reason.rstrip('.')})" if call.approval.reason else ""
+        state = f"has not run: it is waiting for {who} to approve it{why}, which you cannot do. Tell the user"
     elif call.questions:
         state = "has not run: it is waiting for the user to sign in, and will then go on by itself. Tell the user"
     return f'The call {state}. Do not make it again. For its result, call {READ_RESULT} with handle "{call.id}".'

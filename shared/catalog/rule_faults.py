@@ -33,6 +33,10 @@ def doubts_in_entry(entry: Entry) -> Iterator[str]:
 
 
 def faults_in_server(server: Server) -> Iterator[str]:
+    for tool in server.tools.values():
+        declared = declared_arguments(tool.whole_schema) if tool.fixed else {}
+        for name in (name for name in tool.fixed if declared and name not in declared):
+            yield f"the FixedArguments of {tool.own_name} set {name}, which is not among its arguments"
     for tool in (tool for tool in server.tools.values() if tool.effect != "read"):
         if (key := tool.rule.idempotency_key) and tool.key is None:
             yield f"the IdempotencyKey of {tool.own_name} is not used, since it has no argument {key.argument}"

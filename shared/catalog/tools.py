@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ..api.discovery import Effect
+from ..errors import Problem
 from ..jsontext import Object
 from ..pacing import pause
 from ..registry import Entry, ToolRule
-from ..registry.rules import KeyPlace
+from ..registry.rules import Guard, KeyPlace, Redact
 from ..schemas import Validator, check_bounded, size_of
 from ..schemas.hiding import declared_arguments, without_arguments
 from ..settings import Settings
@@ -38,6 +39,10 @@ class Tool:
     approval: str | None
     under_review: bool
     """It is new or changed on a pinned server."""
+    guards: tuple[tuple[str, Guard], ...] = ()
+    """These three add up over every rule that matches. Each comes with the name of its rule."""
+    fixed: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    redactions: tuple[tuple[str, Redact], ...] = ()
     timeout: float
     max_attempts: int
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
@@ -72,7 +77,27 @@ class Tool:
     @cached_property
     def hidden(self) -> frozenset[str]:
         """The arguments that no caller can see or set."""
-        return frozenset([self.key.argument] if self.key and self.key.argument else ())
+        return frozenset([self.key.argument] if self.key and self.key.argument else ()).union(self.fixed)
+
+    @cached_property
+    def has_rules(self) -> bool:
+        return bool(self.approval or self.guards or self.fixed or self.redactions or self.heeds_mark)
+
+    @cached_property
+    def heeds_mark(self) -> bool:
+        """Whether any of its expressions asks for `after_untrusted`."""
+        return "after_untrusted" in repr((self.guards, self.fixed, self.redactions, self.rule.reads()))
+
+    @cached_property
+    def redactable(self) -> frozenset[str]:
+        return frozenset().union(*(redact.fields for _, redact in self.redactions))
+
+    @cached_property
+    def _spellings(self) -> dict[str, set[str]]:
+        spellings: dict[str, set[str]] = {}
+        for name in (*declared_arguments(self.whole_schema), *self.fixed):
+            spellings.setdefault(name.casefold(), set()).add(name)
+        return spellings
 
     @cached_property
     def schema(self) -> Object:
@@ -101,12 +126,19 @@ class Tool:
             await pause("validators")
         if self.hidden:
             arguments = {name: value for name, value in arguments.items() if name not in self.hidden}
+        self.refuse_other_spellings(arguments)
         validator, size = self.validator, size_of(arguments)
         if adapt:
             is_quick = size * _PYTHON_SLOWDOWN <= validator.quick_bytes
             arguments = adapt(self, arguments) if is_quick else await asyncio.to_thread(adapt, self, arguments)
         await check_bounded(validator, arguments, size)
         return arguments
+
+    def refuse_other_spellings(self, arguments: Object) -> None:
+        """Servers in Go and .NET read names in any case, so they would take a value that no rule has seen."""
+        for name in arguments if self.guards or self.fixed else ():
+            if name not in (known := self._spellings.get(name.casefold(), {name})):
+                raise Problem("invalid_arguments", f"There is no argument {name}: it is spelt {min(known)}.", path="")
 
     def derived[T](self, derive: Callable[..., T], *arguments: Hashable) -> T:
         """`derive(tool, *arguments)`, worked out once for as long as the tool stays as it is."""
@@ -155,7 +187,9 @@ def build_server(
 def stand_in(name: str, entry: Entry, settings: Settings) -> Tool:
     """For a tool that cannot be listed yet. It is a write until more is known, and is never sent."""
     tool = _tool(name, {"name": name, "inputSchema": {"type": "object"}}, entry, Listing(), settings)
-    return replace(tool, effect="write", repeatable=False, approval=None, rule=_NO_RULE)
+    return replace(
+        tool, effect="write", repeatable=False, approval=None, rule=_NO_RULE, guards=(), fixed={}, redactions=()
+    )
 
 
 def unmatched_rules(entry: Entry, listing: Listing) -> list[str]:
@@ -171,7 +205,15 @@ def _tool(name: str, definition: Object, entry: Entry, listing: Listing, setting
         effect, source = "write", "registry"
     unknown_effect = "write" if rule.idempotency_key or rule.verify else settings.unknown_effect
     inherited_approval = None if effect == "read" else entry.approval
+    rules = [(f"Tools.{pattern}", entry.tools[pattern]) for pattern in _matching(entry, definition["name"])]
     return Tool(
+        guards=tuple((f"{at}.Guards[{n}]", guard) for at, each in rules for n, guard in enumerate(each.guards or ())),
+        fixed={
+            name: (f"{at}.FixedArguments", text)
+            for at, each in rules
+            for name, text in (each.fixed_arguments or {}).items()
+        },
+        redactions=tuple((f"{at}.Redact", redact) for at, each in rules for redact in each.redact or ()),
         name=name,
         own_name=definition["name"],
         entry=entry,
@@ -190,10 +232,15 @@ def _tool(name: str, definition: Object, entry: Entry, listing: Listing, setting
 def rule_for(entry: Entry, name: str) -> ToolRule:
     """Each field comes from the most specific rule that sets it: the exact name, then the longest glob."""
     rule = _NO_RULE
-    matching = [pattern for pattern in entry.tools if _matches(name, pattern)]
-    for pattern in sorted(matching, key=lambda pattern: (pattern == name, len(pattern))):
+    for pattern in _matching(entry, name):
         rule = rule.model_copy(update={key: value for key, value in entry.tools[pattern] if value is not None})
     return rule
+
+
+def _matching(entry: Entry, name: str) -> list[str]:
+    """The most specific comes last."""
+    matching = [pattern for pattern in entry.tools if _matches(name, pattern)]
+    return sorted(matching, key=lambda pattern: (pattern == name, len(pattern)))
 
 
 def _matches(name: str, pattern: str) -> bool:

@@ -14,6 +14,7 @@ from .output import fail, parse_arguments, plain, pretty, print_json, print_tabl
 
 if TYPE_CHECKING:
     from ..client import Call, Progress
+    from ..client.models import PendingApproval
 
 commands = typer.Typer()
 
@@ -100,11 +101,16 @@ def approvals(target: Target) -> None:
         print_json({"calls": held})
         return
     rows = [
-        (each.id, each.tool, each.approval.requested_by, each.approval.expires_at, pretty(each.approval.arguments))
+        (each.id, each.tool, asked.requested_by, asked.expires_at, _to_decide(asked))
         for each in held
-        if each.approval
+        if (asked := each.approval)
     ]
     print_table(("Id", "Tool", "Requested by", "Expires", "Arguments"), rows, empty="Nothing is waiting for you.")
+
+
+def _to_decide(asked: "PendingApproval") -> str:
+    preview = None if asked.preview is None else f"When it was held: {pretty(asked.preview)}"
+    return "\n".join(filter(None, (pretty(asked.arguments), asked.reason, preview)))
 
 
 @commands.command()
@@ -143,7 +149,10 @@ def _show(call: "Call", target: Target, expected: Status = COMPLETED) -> None:
         say(f"Call {call.id} is waiting for the user who made it to sign in, and then goes on by itself.")
         _say_how_to_connect(call.server)
     elif call.approval:
-        who = "you" if call.approval.approver == "user" else f"another person, with the role {call.approval.approver}"
+        people = {"user": "you", "user.manager": call.approval.manager}
+        who = people.get(call.approval.approver) or f"another person, with the role {call.approval.approver}"
+        if call.approval.reason:
+            say(call.approval.reason)
         say(f"It has not run. It is held for approval by {who}: tool-gateway approve {call.id}")
     elif call.error:
         ran = "The tool may have run." if call.error.may_have_run else "The tool did not run."

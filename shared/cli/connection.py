@@ -34,13 +34,14 @@ class Target:
     roles: Annotated[str, typer.Option(help="That user's roles, with commas.", rich_help_panel=_PANEL)] = ""
     region: Annotated[str | None, typer.Option(rich_help_panel=_PANEL)] = None
     workspace: Annotated[str | None, typer.Option(rich_help_panel=_PANEL)] = None
+    manager: Annotated[str | None, typer.Option(help="Their manager's address.", rich_help_panel=_PANEL)] = None
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 
     def client(self, *, as_admin: bool = False) -> "Client":
         from ..client import Client, User
 
         credential, scope = self.sign_in()
-        user = User(self.user or "", self.roles, self.region, self.workspace)
+        user = User(self.user or "", self.roles, self.region, self.workspace, manager=self.manager)
         if as_admin and not (credential or self.user):  # A local gateway believes the headers.
             user = User("operator@localhost", "Gateway.Admin", self.region, self.workspace)
         return Client(self.url, credential, scope, user=user, patience=_RESEND_SECONDS)

@@ -11,6 +11,7 @@ import typer
 
 from ..api.admin import Check
 from ..errors import SettingsError
+from .calls import parse_arguments
 from .connection import Target, remote
 from .output import fail, pretty, print_json, print_table, report, say
 from .registry import read_documents
@@ -116,11 +117,15 @@ def explain(
     target: Target,
     email: str,
     tool: Annotated[str | None, typer.Argument(help="Only this tool, or this server's.")] = None,
+    arguments: Annotated[str | None, typer.Argument(help="A JSON object, to try against its rules.")] = None,
+    after_untrusted: Annotated[bool, typer.Option(help="Try them as if an untrusted tool had answered.")] = False,
 ) -> None:
     """Say why a user does or does not get each tool. Describe the user with --roles, --region and --workspace."""
     user = {"email": email, "roles": target.roles, "region": target.region, "workspace": target.workspace, "tool": tool}
+    tried = {"arguments": parse_arguments(arguments), "after_untrusted": after_untrusted} if arguments else {}
+    tried |= {"manager": target.manager} if target.manager else {}
     with target.client(as_admin=True) as client:
-        found = client.request("POST", "admin/explain", user)
+        found = client.request("POST", "admin/explain", user | tried)
     if target.json:
         print_json(found)
         return
@@ -137,9 +142,25 @@ def explain(
         if each["allowed"] and each["reason"]
     ]
     print_table(("Tool", "Allowed", "Reason"), rows, empty="No server lists such a tool.")
+    for each in found["tools"]:
+        if each.get("trial"):
+            _say_trial(each["tool"], each["trial"])
     for each in found["servers"]:
         if each.get("identity"):
             say(f"Identity at {each['server']}: {each['identity']}")
+
+
+def _say_trial(tool: str, trial: dict[str, Any]) -> None:
+    outcomes = {"runs": "would run", "held": "would be held", "denied": "would be refused", "invalid": "is invalid"}
+    say(f"That call to {tool} {outcomes[trial['outcome']]}. Nothing was sent.")
+    for hold in trial.get("holds") or ():
+        say(f"{hold['rule']} holds it for {hold['approver']}. {hold['reason'] or ''}")
+    if trial["outcome"] in ("denied", "invalid"):
+        say(f"{trial['rule'] or 'Its schema'}: {trial['message']}")
+    if trial.get("fixed_arguments"):
+        say(f"Fixed: {pretty(trial['fixed_arguments'])}")
+    if trial.get("redacted"):
+        say(f"Hidden in its result: {', '.join(trial['redacted'])}")
 
 
 @commands.command()

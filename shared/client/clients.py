@@ -74,13 +74,15 @@ class _Session(Flows, Generic[Http]):
         workspace: str | None = None,
         *,
         token: UserToken | None = None,
+        manager: str | None = None,
     ) -> Self:
         """A client for that user, on the same connections and token. This one is unchanged.
 
         `token` is the user's own, for servers that run tools on their behalf. A function is asked on each request.
+        `manager` is the address of the person who decides what a rule holds for `user.manager`.
         """
         other = copy.copy(self)
-        other._user = User(email, roles, region, workspace, token)
+        other._user = User(email, roles, region, workspace, token, manager)
         return other
 
     def _options(self, send: Send, user_token: object) -> dict[str, Any]:

@@ -28,6 +28,7 @@ class User:
     region: str | None = None
     workspace: str | None = None
     token: UserToken | None = field(default=None, repr=False)
+    manager: str | None = None
 
     def headers(self) -> dict[str, str]:
         values = {
@@ -35,6 +36,7 @@ class User:
             "X-User-Roles": self.roles if isinstance(self.roles, str) else ",".join(self.roles),
             "X-User-Region": self.region,
             "X-Workspace-Id": self.workspace,
+            "X-User-Manager": self.manager,
         }
         return {name: quote(value, safe="@,+") for name, value in values.items() if value}
 

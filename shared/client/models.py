@@ -46,8 +46,11 @@ class PendingApproval:
     arguments: dict[str, Any]
     requested_by: str
     approver: str
-    """`user`, for the user's own confirmation; or a role."""
+    """`user`, for the user's own confirmation; `user.manager`; or a role."""
     expires_at: str
+    reason: str | None = None
+    preview: Any = None
+    manager: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

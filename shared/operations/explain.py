@@ -1,20 +1,27 @@
 """Why each tool is in or out for a user. The reasons come from the function that decides."""
 
+from dataclasses import replace
+
 from ..api.admin import ExplainRequest, Explanation, ServerVerdict, ToolVerdict
 from ..auth import Caller
 from ..auth.caller import role_set
 from ..catalog import Tool, denial
 from ..catalog.access import server_denial
+from ..errors import Problem
 from ..gateway import Gateway
 from ..pacing import paced
 from ..registry import Entry
 from ..registry.entries import value_of
 from ..registry.entry import slug
+from .trial import try_rules
 
 
 async def explain(gateway: Gateway, asked: ExplainRequest, request_id: str) -> Explanation:
     roles = role_set(asked.roles.split(",") if isinstance(asked.roles, str) else asked.roles)
     user = Caller(email=asked.email, roles=roles, region=asked.region, workspace=asked.workspace, request_id=request_id)
+    user = replace(user, manager=asked.manager)
+    if asked.arguments is not None and not asked.tool:
+        raise Problem("invalid_request", "arguments: name the tool that they are for.")
     index = await gateway.snapshots.current()
     found = index.servers | {server.entry.id: server for server in (await gateway.catalog.view(user)).servers}
     servers, tools = [], []
@@ -29,7 +36,7 @@ async def explain(gateway: Gateway, asked: ExplainRequest, request_id: str) -> E
         servers.append(ServerVerdict(entry.id, is_allowed, reason, identity_of(entry)))
         if server:
             tools += [
-                _verdict(user, tool)
+                await _verdict(user, tool, asked)
                 for tool in server.tools.values()
                 if asked.tool in (None, entry.id, tool.name, tool.own_name)
             ]
@@ -61,9 +68,19 @@ def identity_of(entry: Entry) -> str | None:
     )
 
 
-def _verdict(user: Caller, tool: Tool) -> ToolVerdict:
+async def _verdict(user: Caller, tool: Tool, asked: ExplainRequest) -> ToolVerdict:
     reason = denial(user, tool)
-    schema = tool.schema
+    trial = None
+    if asked.arguments is not None and reason is None:
+        trial = await try_rules(user, tool, asked.arguments, asked.after_untrusted)
     return ToolVerdict(
-        tool.name, tool.entry.id, reason is None, reason, tool.effect, tool.approval, tool.description, schema
+        tool.name,
+        tool.entry.id,
+        reason is None,
+        reason,
+        tool.effect,
+        tool.approval,
+        tool.description,
+        tool.schema,
+        trial,
     )

@@ -17,6 +17,9 @@ from ..auth.caller import role_set
 from ..settings import MAX_TIMEOUT_SECONDS, lower, split
 from .slips import fold, slip_for
 
+USER, MANAGER = "user", "user.manager"
+"""The approvers that are not roles."""
+
 
 def not_a_flag(value: Any) -> Any:
     if isinstance(value, bool):

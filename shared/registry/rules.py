@@ -14,7 +14,7 @@ from pydantic import (
 
 from .. import expressions
 from ..api.discovery import Effect
-from ..settings import lower
+from ..settings import Positive, lower
 from .fields import Approver, Fields, Flag, LowerSet, Seconds, not_a_flag
 from .headers import header_fault
 
@@ -33,11 +33,26 @@ def _texts(value: Any) -> Any:
     return [item for item in items if item.strip()]
 
 
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, dict) else value
+
+
+def _folded(names: frozenset[str]) -> frozenset[str]:
+    if not names:
+        raise ValueError("it must name a field")
+    if path := next((name for name in names if re.search(r"[*\[]", name) or name.startswith("$.")), None):
+        raise ValueError(f"{path!r} is a pattern or a path: give a field's own name, which is found at any depth")
+    return frozenset(map(str.casefold, names)) | {name.rpartition(".")[2].casefold() for name in names}
+
+
 type Example = Annotated[str, Field(max_length=MAX_EXAMPLE_LENGTH)]
 type Examples = Annotated[tuple[Example, ...], Field(max_length=MAX_EXAMPLES), BeforeValidator(_texts)]
 type Name = Annotated[str, Field(min_length=1, max_length=256)]
 type Source = Annotated[str, Field(min_length=1, max_length=4000)]
 type Expression = Annotated[Source, AfterValidator(lambda text: expressions.check(text))]
+type Condition = Annotated[Source, AfterValidator(partial(expressions.check, is_condition=True))]
+type OfResult = Annotated[Source, AfterValidator(partial(expressions.check, sees_result=True))]
+type Words = Annotated[str, Field(min_length=1, max_length=1000)]
 type AboutResult = Annotated[Source, AfterValidator(partial(expressions.check, sees_result=True, is_condition=True))]
 
 
@@ -80,6 +95,28 @@ class Verify(Read):
     after_seconds: Annotated[float, Field(ge=0, le=3600), BeforeValidator(not_a_flag)] = Field(30, alias="AfterSeconds")
 
 
+class Preview(Read):
+    unchanged: OfResult | None = Field(None, alias="Unchanged")
+
+
+class Guard(_Strict):
+    when: Condition = Field(alias="When")
+    deny: Words | None = Field(None, alias="Deny")
+    approval: Approver | None = Field(None, alias="Approval")
+    reason: Words | None = Field(None, alias="Reason")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.deny) == bool(self.approval):
+            raise ValueError("it must have either Deny, with the words to say, or Approval")
+        return self
+
+
+class Redact(_Strict):
+    fields: Annotated[LowerSet, AfterValidator(_folded)] = Field(alias="Fields")
+    unless: Condition | None = Field(None, alias="Unless")
+
+
 class ToolRule(_Strict):
     effect: Annotated[Effect | None, BeforeValidator(lower)] = Field(None, alias="Effect")
     roles: LowerSet | None = Field(None, alias="roles")
@@ -90,7 +127,13 @@ class ToolRule(_Strict):
     examples: Examples | None = Field(None, alias="Examples")
     idempotency_key: KeyPlace | None = Field(None, alias="IdempotencyKey")
     verify: Verify | None = Field(None, alias="Verify")
+    guards: Annotated[tuple[Guard, ...], BeforeValidator(_as_list)] | None = Field(None, alias="Guards")
+    fixed_arguments: dict[Name, Expression] | None = Field(None, alias="FixedArguments")
+    preview: Preview | None = Field(None, alias="Preview")
+    approval_minutes: Annotated[Positive, BeforeValidator(not_a_flag)] | None = Field(None, alias="ApprovalMinutes")
+    redact: Annotated[tuple[Redact, ...], BeforeValidator(_as_list)] | None = Field(None, alias="Redact")
+    untrusted: Flag | None = Field(None, alias="Untrusted")
 
     def reads(self) -> dict[str, Read]:
         """By the field that makes each."""
-        return {"Verify": self.verify} if self.verify else {}
+        return {field: read for field, read in (("Verify", self.verify), ("Preview", self.preview)) if read}

@@ -57,7 +57,8 @@ def own_arguments(provider: Provider, tool: Tool, arguments: Object, strict: boo
 
 def _as_mcp(tool: Tool) -> bytes:
     added = {"name": tool.name, "server": tool.entry.id, "effect": tool.effect, "effect_source": tool.effect_source}
-    return jsontext.dumps(tool.definition | added | ({"inputSchema": tool.schema} if tool.hidden else {}))
+    given = {key: value for key, value in tool.definition.items() if key != "outputSchema" or not tool.redactions}
+    return jsontext.dumps(given | added | ({"inputSchema": tool.schema} if tool.hidden else {}))
 
 
 def _as_function(tool: Tool, provider: Provider, strict: bool | None) -> bytes:

@@ -77,7 +77,8 @@ async def plan(
             raise
         except (Problem, StoreError) as error:
             failure = problem_as_error(error)
-            audit("refusal", **caller.facts(), route="create_turn", outcome=failure.code, tool=name)
+            facts = (error.facts if isinstance(error, Problem) else {}) | {"tool": name}
+            audit("refusal", **caller.facts(), route="create_turn", outcome=failure.code, **facts)
             admitted = failed_call(call_id, name, failure)
         if isinstance(admitted, Call):
             return Slot(each.id, admitted.id, admitted.tool, ended=admitted, caller=each.caller), None

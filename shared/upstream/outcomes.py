@@ -32,6 +32,8 @@ class Cause(StrEnum):
     MISSING_USER_VARIABLE = auto()
     SEALED = auto()
     """Something that the call needs was sealed with a key that is gone."""
+    UNMARKED = auto()
+    """The mark of an `Untrusted` tool could not be saved."""
     BUSY = auto()
     """The server has its `MaxConcurrency` of calls."""
     CIRCUIT_OPEN = auto()

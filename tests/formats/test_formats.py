@@ -141,16 +141,16 @@ async def test_a_rewrite_keeps_the_fields_of_a_later_release_at_every_depth(laun
     item = await store.get(key := f"calls/{call['id']}")
     later = json.loads(item.data) | {"envelope": 1}
     later["value"] |= {"a_later_field": {"id": None}, "attempts": [{"started_at": 1, "ended_at": 2, "region": "west"}]}
-    later["value"]["caller"]["manager"] = "manager@example.com"
-    later["value"]["approval"]["preview"] = [1]
+    later["value"]["caller"]["deputy"] = "manager@example.com"
+    later["value"]["approval"]["later"] = [1]
     await store.put(key, json.dumps(later).encode(), item.etag)
     await gateway.send("POST", f"calls/{call['id']}/approval", json={"approved": True})
     assert (await gateway.ended(call))["status"] == "completed"
     rewritten = json.loads((await store.get(key)).data)
     assert rewritten["envelope"] == 1
     assert rewritten["value"]["a_later_field"] == {"id": None}
-    assert rewritten["value"]["caller"]["manager"] == "manager@example.com"
-    assert rewritten["value"]["approval"]["preview"] == [1]
+    assert rewritten["value"]["caller"]["deputy"] == "manager@example.com"
+    assert rewritten["value"]["approval"]["later"] == [1]
     assert [attempt.get("region") for attempt in rewritten["value"]["attempts"]] == ["west", None]
 
 

@@ -212,8 +212,10 @@ async function approvals() {
     };
     const place = h("div", { role: "status", tabIndex: -1 },
       box("row", h("label", {}, "Reason (optional)", reason), button("Approve", decide(true), "primary"), button("Deny", decide(false))));
-    const { requested_by, expires_at } = call.approval;
-    return box("card", h("h3", {}, call.tool), faint(`Asked by ${requested_by}. Expires ${time(expires_at)}.`), h("pre", {}, pretty(call.approval.arguments)), place);
+    const { requested_by, expires_at, preview } = call.approval;
+    return box("card", h("h3", {}, call.tool), faint(`Asked by ${requested_by}. Expires ${time(expires_at)}.`),
+      call.approval.reason && h("p", {}, call.approval.reason), h("pre", {}, pretty(call.approval.arguments)),
+      preview !== undefined && [faint("As it was when the call was held:"), h("pre", {}, pretty(preview))], place);
   };
   return [h("h2", {}, `Waiting for ${me.email}`), calls.length ? calls.map(card) : faint("Nothing is waiting.")];
 }

@@ -40,7 +40,7 @@ def published(tool: Tool, modern: bool, rewords: bool) -> Object:
 
 def output_validator(tool: Tool, modern: bool) -> Validator | None:
     """Of the `outputSchema` that is published, if one is. Before 2026 that could only be an object's."""
-    if not tool.definition.get("outputSchema"):
+    if not tool.definition.get("outputSchema") or tool.redactions:  # A redacted result would not meet it.
         return None
     try:
         schema = mend(tool.definition["outputSchema"])

@@ -36,7 +36,15 @@ _RULES = {
             }
         },
         "send_quote": {"IdempotencyKey": {"Argument": "request_id"}},
-    }
+        "apply_discount": {
+            "Guards": [
+                {"When": "args.percent > 50", "Deny": "Discounts stop at 50%."},
+                {"When": "args.percent > 20", "Approval": "user.manager", "Reason": "The discount is over 20%."},
+            ],
+            "Preview": {"Tool": "get_opportunity", "Arguments": {"id": "args.id"}, "Unchanged": "result.amount"},
+        },
+    },
+    "hr": {"get_employee": {"Redact": {"Fields": ["salary"], "Unless": "'hr' in user.roles"}}},
 }
 
 

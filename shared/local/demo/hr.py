@@ -60,6 +60,14 @@ def get_reporting_line(context: Context, email: str | None = None) -> dict[str, 
 
 
 @server.tool()
+def get_employee(email: str) -> dict[str, Any]:
+    """One employee's personnel record."""
+    if (employee := _BY_EMAIL.get(email.lower())) is None:
+        raise ToolError(f"{email} is not in the sample directory.")
+    return {**asdict(employee), "salary": SALARIES[employee.email], "notice": NOTICE}
+
+
+@server.tool()
 async def get_my_compensation(context: Context) -> dict[str, Any]:
     """The user's own yearly salary."""
     token = (context.headers or {}).get("x-gateway-identity")

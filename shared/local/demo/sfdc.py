@@ -1,6 +1,6 @@
-"""Accounts, opportunities and the pipeline, with a write that can be checked and one that takes a key."""
+"""Accounts, opportunities and the pipeline, with writes that can be checked, take a key, and need a guard."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from mcp import MCPError
@@ -8,12 +8,13 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp_types import INTERNAL_ERROR, ToolAnnotations
 
-from .sample import ACCOUNTS, NOTICE, OPPORTUNITIES, Account, user_of
+from .sample import ACCOUNTS, NOTICE, OPPORTUNITIES, Account, Opportunity, user_of
 
 server = MCPServer("SFDC", log_level="WARNING")
 _READ = ToolAnnotations(read_only_hint=True)
 _WRITE = ToolAnnotations(read_only_hint=False, idempotent_hint=False, destructive_hint=False)
 _tasks: list[dict[str, str]] = []
+_opportunities = {each.id: each for each in OPPORTUNITIES}
 _quotes: dict[tuple[str, str], dict[str, Any]] = {}
 
 
@@ -23,7 +24,7 @@ def get_account_details(name: str, context: Context) -> dict[str, Any]:
     account = _account(name)
     return {
         **asdict(account),
-        "open_amount": sum(each.amount for each in OPPORTUNITIES if each.account == account.name),
+        "open_amount": sum(each.amount for each in _opportunities.values() if each.account == account.name),
         "tasks": _tasks_on(account, context),
         "notice": NOTICE,
     }
@@ -34,14 +35,17 @@ def list_opportunities(context: Context, account: str | None = None) -> dict[str
     """Open opportunities of one account, or of every account in the user's region."""
     region = user_of(context, "x-user-region").upper()
     names = [_account(account).name] if account else [each.name for each in ACCOUNTS if region in ("", each.region)]
-    return {"opportunities": [asdict(each) for each in OPPORTUNITIES if each.account in names], "notice": NOTICE}
+    return {
+        "opportunities": [asdict(each) for each in _opportunities.values() if each.account in names],
+        "notice": NOTICE,
+    }
 
 
 @server.tool(annotations=_READ)
 def get_pipeline(context: Context) -> dict[str, Any]:
     """The value of the user's own opportunities, by stage."""
     stages: dict[str, int] = {}
-    for each in OPPORTUNITIES:
+    for each in _opportunities.values():
         if each.owner == user_of(context).lower():
             stages[each.stage] = stages.get(each.stage, 0) + each.amount
     return {"owner": user_of(context), "by_stage": stages, "total": sum(stages.values()), "notice": NOTICE}
@@ -77,6 +81,26 @@ async def send_quote(
         _quotes[key] = {"id": f"QUOTE-{len(_quotes) + 1}", "account": _account(account).name, "amount": amount}
         _fail_if(lose_answer)
     return {**_quotes[key], "notice": NOTICE}
+
+
+@server.tool(annotations=_READ)
+def get_opportunity(id: str) -> dict[str, Any]:
+    """One opportunity, by its id."""
+    return {**asdict(_opportunity(id)), "notice": NOTICE}
+
+
+@server.tool(annotations=_WRITE)
+async def apply_discount(id: str, percent: float) -> dict[str, Any]:
+    """Lower an opportunity's amount by a percentage."""
+    before = _opportunity(id)
+    _opportunities[id] = replace(before, amount=round(before.amount * (1 - percent / 100)))
+    return get_opportunity(id)
+
+
+def _opportunity(id: str) -> Opportunity:
+    if id not in _opportunities:
+        raise ToolError(f"There is no opportunity {id}. The sample has {', '.join(_opportunities)}.")
+    return _opportunities[id]
 
 
 def _fail_if(asked: bool) -> None:

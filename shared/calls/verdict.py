@@ -1,0 +1,81 @@
+"""What a tool's rules make of one call. It reads nothing and sends nothing, so `explain` can ask too."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import expressions
+from ..catalog import Tool
+from ..errors import Problem
+from ..jsontext import Object
+from ..registry.fields import MANAGER, USER
+from .record import Hold
+
+
+class Denial(Problem):
+    def __init__(self, rule: str, words: str) -> None:
+        super().__init__("denied_by_rule", words)
+        self.rule = self.facts["rule"] = rule
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    fixed: Object = field(default_factory=dict)
+    holds: tuple[Hold, ...] = ()
+    """Each distinct approver, in the order in which they are asked."""
+    redacted: frozenset[str] = frozenset()
+
+
+UNRULED = Verdict()
+
+
+async def judge(tool: Tool, variables: Mapping[str, Any]) -> Verdict:
+    """Raises a `Denial`, also if any expression has no value."""
+    fixed: Object = {}
+    for name, (rule, text) in tool.fixed.items():
+        with _evaluating(rule):
+            fixed[name] = await expressions.evaluate(text, variables)
+            if fixed[name] is None:  # To a server, null often means "no filter".
+                raise expressions.RuleError(f"it has no value for {name}")
+    if fixed:
+        variables = {**variables, "args": variables["args"] | fixed}
+    holds = [Hold(tool.approval, "Approval", None)] if tool.approval else []
+    unsound: Denial | None = None
+    for rule, guard in tool.guards:
+        try:
+            with _evaluating(rule):
+                applies = await expressions.holds(guard.when, variables)
+        except Denial as denial:  # A later rule's own words would say more.
+            unsound = unsound or denial
+            continue
+        if applies and guard.deny:
+            raise Denial(rule, guard.deny)
+        if applies and guard.approval:
+            holds.append(Hold(guard.approval, rule, guard.reason or f"The rule `{guard.when}` applies."))
+    if unsound:
+        raise unsound
+    redacted: frozenset[str] = frozenset()
+    for rule, redact in tool.redactions:
+        with _evaluating(rule):
+            if not (redact.unless and await expressions.holds(redact.unless, variables)):
+                redacted |= redact.fields
+    return Verdict(fixed, _in_order(holds, variables["user"]), redacted)
+
+
+def _in_order(holds: list[Hold], user: Object) -> tuple[Hold, ...]:
+    distinct: dict[str, Hold] = {}
+    for hold in sorted(holds, key=lambda hold: hold.approver != USER):
+        if hold.approver == MANAGER and (user["manager"] or user["email"]).lower() == user["email"].lower():
+            raise Denial(hold.rule, "This needs the approval of the user's manager, and none is known.")
+        if hold.approver not in distinct or not distinct[hold.approver].reason:
+            distinct[hold.approver] = hold
+    return tuple(distinct.values())
+
+
+@contextmanager
+def _evaluating(rule: str) -> Iterator[None]:
+    try:
+        yield
+    except expressions.RuleError as error:
+        raise Denial(rule, f"The rule {rule} could not be checked for this call: {error}.") from None
