@@ -3,12 +3,13 @@
 import asyncio
 import sys
 
-from . import cost, faults, identity, neighbours, parts, scale, store
+from . import cost, faults, identity, neighbours, parts, rules, scale, store
 from .load import FASTMCP, machine
 
 PARTS = {
     "cost": cost.run,
     "identity": identity.run,
+    "rules": rules.run,
     "scale": scale.run,
     "parts": parts.run,
     "soak": scale.soak,

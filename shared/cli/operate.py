@@ -11,9 +11,8 @@ import typer
 
 from ..api.admin import Check
 from ..errors import SettingsError
-from .calls import parse_arguments
 from .connection import Target, remote
-from .output import fail, pretty, print_json, print_table, report, say
+from .output import fail, parse_arguments, pretty, print_json, print_table, report, say
 from .registry import read_documents
 
 commands = typer.Typer()
