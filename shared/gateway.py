@@ -10,9 +10,11 @@ from .auth import authenticator_for
 from .calls import Admission, Calls, Engine, Executor, Ledger, Runner
 from .calls.builtins import Builtins
 from .calls.content import stowed as stowed_call
+from .calls.counters import Counters
 from .calls.drafts import Drafts
 from .calls.lanes import Lanes
 from .calls.listing import Lists
+from .calls.quotas import Quotas
 from .calls.rate import RateLimit
 from .calls.readmission import Readmission
 from .calls.results import Results
@@ -74,12 +76,14 @@ class Gateway:
         self.results = Results(self.store, ledger, self._watcher)
         builtins = Builtins(self.catalog, self.search, self.results)
         drafts = Drafts(settings, ledger)
-        self.rate = RateLimit(settings.user_calls_per_minute)
+        self.counters = Counters(settings.redis_url)
+        self.rate = RateLimit(settings.user_calls_per_minute, settings.environment, self.counters)
+        self.quotas = Quotas(settings.environment, self.counters, ledger)
         admission = Admission(
-            settings, self.catalog, builtins, lanes, self.twins, ledger, self.keyring, self.rate, drafts
+            settings, self.catalog, builtins, lanes, self.twins, ledger, self.keyring, self.rate, drafts, self.quotas
         )
         executor = Executor(self.upstreams, self.keyring, contents, clock)
-        self.calls = Calls(admission, executor, lanes, ledger, self._watcher, requests, self.results)
+        self.calls = Calls(admission, executor, lanes, ledger, self._watcher, requests, self.results, self.quotas)
         self.lists = Lists(self.store)
         verifier = Verifier(ledger, self.catalog, RuleReads(self.catalog, drafts, executor, ledger), self.keyring)
         waits = SignInWaits(self.catalog, self.sign_ins)
@@ -114,5 +118,9 @@ class Gateway:
     async def close(self) -> None:
         await self._watcher.close()
         await asyncio.gather(
-            self.upstreams.close(), self.snapshots.source.close(), self.engine.close(), self.store.close()
+            self.upstreams.close(),
+            self.snapshots.source.close(),
+            self.engine.close(),
+            self.store.close(),
+            self.counters.close(),
         )

@@ -25,6 +25,7 @@ from .extra_headers import refused_header
 from .keys import fingerprint, is_resend, key_conflict, keyed_id
 from .lanes import Lanes
 from .ledger import Ledger
+from .quotas import Quotas
 from .rate import RateLimit
 from .record import Dialect, Provisional, Record
 from .twins import Twins
@@ -67,11 +68,13 @@ class Admission:
         keyring: Keyring,
         rate: RateLimit,
         drafts: Drafts,
+        quotas: Quotas,
     ) -> None:
         self._settings = settings
         self._keyring = keyring
         self._drafts = drafts
         self._rate = rate
+        self._quotas = quotas
         self._catalog = catalog
         self._builtins = builtins
         self._lanes = lanes
@@ -105,11 +108,20 @@ class Admission:
         if call.error:
             audit_end(call, durable=False)
             return call.as_call(self._ledger.clock(), durable=False)
-        if call.repeatable or call.provisional or origin.edge == "rest":  # A program means what it sends.
-            return prepared
-        may_join = origin.edge == "mcp" and not origin.key
-        found = await self._twins.resolve(call, origin.turn_id, may_join=may_join)
-        return found if isinstance(found, Stored) else replace(prepared, record=found)
+        if not (call.repeatable or call.provisional or origin.edge == "rest"):  # A program means what it sends.
+            may_join = origin.edge == "mcp" and not origin.key
+            found = await self._twins.resolve(call, origin.turn_id, may_join=may_join)
+            if isinstance(found, Stored):
+                return found
+            prepared = replace(prepared, record=found)
+        try:
+            await self._quotas.spend(prepared, may_be_stored=bool(call_id) or prepared.record.id != call.id)
+        except Problem as problem:
+            problem.facts["tool"] = request.tool
+            if earlier := await self._earlier(caller, request, origin.key and call_id):
+                return earlier
+            raise
+        return prepared
 
     async def _earlier(self, caller: Caller, request: CallRequest, keyed: str | None) -> Stored[Record] | None:
         earlier = await self._ledger.read(keyed) if keyed else None
@@ -121,7 +133,7 @@ class Admission:
         self, caller: Caller, request: CallRequest, wait: float, call_id: str | None, origin: Origin
     ) -> Prepared:
         """Its record has failed already if its user must sign in, and cannot be asked to."""
-        self._rate.spend(caller.owner, self._ledger.clock())
+        await self._rate.spend(caller.owner, self._ledger.clock())
         signed_out = None
         try:
             tool = await self._catalog.find(caller, request.tool, request.server)

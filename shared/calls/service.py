@@ -17,6 +17,8 @@ from .execution import Executor, Prepared
 from .keys import fingerprint, key_conflict
 from .lanes import Lanes
 from .ledger import Ledger
+from .open_index import NotAccepted
+from .quotas import Quotas
 from .record import Record
 from .results import Results
 from .shares import Shares, no_room
@@ -33,8 +35,10 @@ class Calls:
         watcher: Watcher,
         requests: Shares,
         results: Results,
+        quotas: Quotas,
     ) -> None:
         self.admit = admission.admit
+        self.refund = quotas.refund
         self.requests = requests
         self._executor = executor
         self._lanes = lanes
@@ -58,8 +62,13 @@ class Calls:
             with self.requests.seat(call.caller.owner, (call.server,)) as is_seated:
                 if is_seated:
                     return await self._run_inline(admitted, wait)
+            await self.refund(call)
             raise no_room()
-        stored, created = await self._ledger.accept(call)
+        try:
+            stored, created = await self._ledger.accept(call)
+        except NotAccepted:
+            await self.refund(call)
+            raise
         if not created:
             is_same = await fingerprint(stored.value, sealer) == await fingerprint(call, sealer)
             if not (is_same and stored.value.is_of(call.caller)):

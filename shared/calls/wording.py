@@ -22,6 +22,7 @@ _ADVICE = {
     "cancelled": "Do not try it again unless the user asks you to.",
     "expired": "Ask the user whether it is still wanted.",
     "not_allowed": "Tell the user that they do not have access to it.",
+    "quota_exceeded": "Tell the user. Until the quota is renewed, other tools of that system will be refused too.",
     "input_required": "Tell the user that the tool needs an answer from them, which cannot be given here.",
     "sign_in_required": "Tell the user that they must sign in to that system first. You cannot do it for them.",
     "upstream_unauthorized": "Tell the user that access to that system was refused; trying again will not help.",

@@ -21,6 +21,7 @@ from .environments import applies_to
 from .fields import Approver, Count, Fields, Flag, LowerSet, Seconds, as_flag
 from .headers import PLACEHOLDER, header_fault, variables_in
 from .placeholders import refuse_placeholders
+from .quota import WrittenQuota
 from .rules import ToolRule
 from .slips import fold
 from .versions import McpVersion
@@ -69,6 +70,8 @@ class Entry(Fields):
     timeout_seconds: Seconds | None = Field(None, alias="TimeoutSeconds")
     max_attempts: Count | None = Field(None, alias="MaxAttempts", le=MAX_ATTEMPTS)
     max_concurrency: Count = Field(64, alias="MaxConcurrency")
+    call_quota: WrittenQuota | None = Field(None, alias="CallQuota")
+    user_call_quota: WrittenQuota | None = Field(None, alias="UserCallQuota")
     tools: dict[str, ToolRule] = Field(default_factory=dict, alias="Tools")
 
     @cached_property

@@ -125,7 +125,13 @@ class Turns:
                 await self._start_pending(stored)
 
     async def _run_stored(self, turn: TurnRecord, plans: list[Plan], wait: float) -> TurnRecord:
-        stored, is_new = await self._create(turn)
+        try:
+            stored, is_new = await self._create(turn)
+        except NotAccepted:
+            await self._refund(plans, ())
+            raise
+        if not is_new:
+            await self._refund(plans, stored.value.slots)
         if is_stop_mark(stored.value):
             stored = await self._replace_mark(stored, never_started(turn, self._ledger.clock()))
         if stored.value.request != turn.request or are_different_people(stored.value.oid, turn.oid):
@@ -133,6 +139,13 @@ class Turns:
         if not is_new:
             return await self._start_pending(stored)
         return await self._note_started(stored, await self._start_all(stored.value, plans, wait))
+
+    async def _refund(self, plans: list[Plan], stored: tuple[Slot, ...]) -> None:
+        """Give back the quota of the planned calls that will not start, since the stored turn does not have them."""
+        kept = {slot.call_id for slot in stored if not slot.ended}
+        for slot, prepared in plans:
+            if prepared and slot.call_id not in kept:
+                await self._calls.refund(prepared.record)
 
     async def _run_reads(self, turn: TurnRecord, plans: list[Plan], wait: float) -> TurnRecord:
         """Such a turn is stored only if a read is handed to the orchestrator. Reads may be sent again under one key."""

@@ -137,6 +137,10 @@ def conda_programs():
     return conda_environment("conda", "bicep=0.29.47", "dotnet=8", "nodejs=22")
 
 
+def redis_server():
+    return conda_environment("redis", "redis-server=8.8") / "redis-server"
+
+
 def conda_environment(name, *packages):
     conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), "micromamba")
 
@@ -215,6 +219,7 @@ PROGRAMS = [
     schemathesis,
     release_python,
     conda_programs,
+    redis_server,
     search_model,
     *(partial(framework_python, name) for name in FRAMEWORKS),
 ]

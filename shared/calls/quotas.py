@@ -1,0 +1,158 @@
+"""An entry's `CallQuota` and `UserCallQuota`. A call spends once, as the last step of its admission.
+
+With Redis, its count decides. Each instance also counts its own calls in memory, so that it does not start from zero
+when Redis fails.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from cachetools import TTLCache
+
+from .. import jsontext
+from ..errors import Problem
+from ..registry import Entry
+from ..registry.quota import Quota
+from ..singleflight import SingleFlight
+from ..store import StoreError
+from .counters import Counter, Counters, RedisDown
+from .execution import Prepared
+from .ledger import Ledger
+from .open_index import NotAccepted
+from .record import Record
+
+if TYPE_CHECKING:
+    from limits.aio.storage import Storage
+
+type QuotaField = Literal["CallQuota", "UserCallQuota"]
+
+_RECEIPT_SECONDS = 60
+"""Longer than a call takes from its admission to the store."""
+
+
+@dataclass(frozen=True, slots=True)
+class Balance:
+    field: QuotaField
+    quota: Quota
+    remaining: int
+    is_shared: bool
+    """Whether this is the count of all instances, or only of this one."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Account:
+    field: QuotaField
+    quota: Quota
+    counter: Counter
+
+
+@dataclass(frozen=True, slots=True)
+class _Receipt:
+    accounts: list[_Account]
+    is_shared: bool
+
+
+class Quotas:
+    def __init__(self, environment: str, counters: Counters, ledger: Ledger) -> None:
+        self._environment = environment
+        self._counters = counters
+        self._ledger = ledger
+        self._spending: SingleFlight[None] = SingleFlight()
+        self._receipts: TTLCache[tuple[str, str], _Receipt] = TTLCache(10_000, _RECEIPT_SECONDS)
+
+    async def spend(self, prepared: Prepared, *, may_be_stored: bool) -> None:
+        """Count the call against both quotas; or against neither, and raise `quota_exceeded`.
+
+        Requests that share a call's id are one call, and spend once. `may_be_stored` is false if the id is surely new.
+        """
+        call, entry = prepared.record, prepared.tool.entry
+        if call.error or not (entry.call_quota or entry.user_call_quota):
+            return
+        if may_be_stored and not prepared.inline:
+            try:
+                stored = await self._ledger.read(call.id)
+            except StoreError as error:
+                raise NotAccepted(error) from None
+            if stored:
+                self._receipts.pop((call.server, call.id), None)  # It has started, whatever becomes of this request.
+                return
+        await self._spending.join((call.server, call.id), lambda: self._spend(call, entry))
+
+    async def refund(self, call: Record) -> None:
+        """Give back what this instance has just spent, if anything, on a call that will not start after all."""
+        if receipt := self._receipts.pop((call.server, call.id), None):
+            await _add(await self._counters.memory(), receipt.accounts, -1)
+            if receipt.is_shared:
+                with suppress(RedisDown):
+                    await self._counters.on_redis(lambda redis: _add(redis, receipt.accounts, -1))
+
+    async def balances(self, entry: Entry, owner: str) -> list[Balance]:
+        """Each of the entry's quotas, with what remains of it for this owner. It spends nothing."""
+        accounts = self._accounts(entry, owner)
+
+        async def read(storage: "Storage", is_shared: bool) -> list[Balance]:
+            return [Balance(each.field, each.quota, await _remaining(storage, each), is_shared) for each in accounts]
+
+        if not accounts:
+            return []
+        try:
+            return await self._counters.on_redis(lambda redis: read(redis, True))
+        except RedisDown:
+            return await read(await self._counters.memory(), False)
+
+    async def _spend(self, call: Record, entry: Entry) -> None:
+        if (call.server, call.id) in self._receipts:
+            return
+        accounts, memory = self._accounts(entry, call.caller.owner), await self._counters.memory()
+        try:
+            spent, is_shared = await self._counters.on_redis(lambda redis: _take(redis, accounts)), True
+        except RedisDown:
+            spent, is_shared = await _take(memory, accounts), False
+        if spent:
+            raise _exceeded(entry, *spent)
+        if is_shared:
+            await _add(memory, accounts, 1)
+        self._receipts[call.server, call.id] = _Receipt(accounts, is_shared)
+
+    def _accounts(self, entry: Entry, owner: str) -> list[_Account]:
+        """The user's comes first, so that a user who is over it never touches the count that everyone shares."""
+
+        def account(field: QuotaField, quota: Quota, whose: str) -> _Account:
+            key = f"{self._environment}/quota/{entry.id}/{whose}/{quota.period}"
+            return _Account(field, quota, Counter(key, quota.calls, quota.seconds))
+
+        accounts = []
+        if entry.user_call_quota:
+            accounts.append(account("UserCallQuota", entry.user_call_quota, jsontext.digest(owner)))
+        if entry.call_quota:
+            accounts.append(account("CallQuota", entry.call_quota, "all"))
+        return accounts
+
+
+async def _take(storage: "Storage", accounts: list[_Account]) -> tuple[_Account, int] | None:
+    """Take a call from every account; or from none, and return the one that is spent and the seconds to wait."""
+    spent = [each for each in accounts if not await _remaining(storage, each)]
+    if not spent:
+        for index, account in enumerate(accounts):
+            if await account.counter.add(storage, 1) > account.counter.limit:  # Another call has taken the last.
+                await _add(storage, accounts[: index + 1], -1)
+                spent = [account]
+                break
+    waits = [(each, await each.counter.seconds_left(storage)) for each in spent]
+    return max(waits, key=lambda wait: wait[1], default=None)
+
+
+async def _remaining(storage: "Storage", account: _Account) -> int:
+    return max(0, account.counter.limit - await storage.get(account.counter.key))
+
+
+async def _add(storage: "Storage", accounts: list[_Account], amount: int) -> None:
+    for account in accounts:
+        await account.counter.add(storage, amount)
+
+
+def _exceeded(entry: Entry, account: _Account, seconds: int) -> Problem:
+    whose = "This user's quota" if account.field == "UserCallQuota" else "The quota that all users share"
+    detail = f"{whose} for calls to {entry.name}, {account.quota}, is used up."
+    return Problem("quota_exceeded", detail, retry_after=seconds)
