@@ -38,7 +38,8 @@ async def status(gateway, who=SELLER):
     return (await gateway.post_call(READ, who=who)).status_code
 
 
-async def remaining(gateway, owner="seller@example.com"):
+async def remaining(gateway, email="seller@example.com"):
+    owner = f"\n{email}"
     entry = (await gateway.gateway.snapshots.current()).registry.entries["things"]
     return {each.field: each.remaining for each in await gateway.gateway.quotas.balances(entry, owner)}
 
