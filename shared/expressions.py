@@ -14,7 +14,7 @@ MAX_VALUES = 40_000
 """In all that one expression refers to. The library copies each, in one go, before it begins."""
 
 _STRING = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1""", re.DOTALL)
-_USE = re.compile(r"(?<![\w)\]]\.)(?<!\.\?)\b(args|result|user|call)\b(?:\s*\.\??\s*(\w+)\b(?!\s*\())?")
+_USE = re.compile(r"(?<![\w)\]]\.)(?<!\.\?)\b(args|result|user|call|after_untrusted)\b(?:\s*\.\??\s*(\w+)\b(?!\s*\())?")
 
 
 class RuleError(Exception):
@@ -52,35 +52,54 @@ async def holds(text: str, variables: Mapping[str, Any]) -> bool:
 async def evaluate(text: str, variables: Mapping[str, Any]) -> Any:
     """Its value, as JSON. Raises `RuleError`."""
     program = _program(text, "result" in variables)
-    given = {name: _only(value, program.uses.get(name, frozenset())) for name, value in variables.items()}
-    data = await _safe(given)
+    given = _used(variables, program)
+    data = given if _is_plain(given) else await _made_safe(given)
     try:
         value = program.compiled.eval(data=data)
     except RuntimeError:  # It has gone through 10,000 items.
         raise RuleError("it has too many items to go through") from None
-    if value.type().name() == "ERROR":  # The library returns an error as a text, which Python takes for true.
-        raise RuleError(_reason(value.plain_value()))
     try:
-        text_of_value = jsontext.dumps(plain := value.plain_value())
+        if isinstance(plain := value.plain_value(), bool):
+            return plain
+        text_of_value = jsontext.dumps(plain)
     except (RuntimeError, SystemError, TypeError, ValueError):
         raise RuleError("its value is not JSON") from None
+    if value.type().name() == "ERROR":  # The library returns an error as a text, which Python takes for true.
+        raise RuleError(_reason(plain))
     if data != given and "\ufffd".encode() in text_of_value:
         raise RuleError("its value has a NUL, or half a character")
     return plain
 
 
-def _only(value: Any, fields: frozenset[str] | None) -> Any:
-    return value if fields is None or not isinstance(value, dict) else {f: value[f] for f in fields if f in value}
+def _used(variables: Mapping[str, Any], program: _Program) -> jsontext.Object:
+    used = {}
+    for name, fields in program.uses.items():
+        if name in variables:
+            value = variables[name]
+            is_whole = fields is None or not isinstance(value, dict)
+            used[name] = value if is_whole else {field: value[field] for field in fields or () if field in value}
+    return used
 
 
-async def _safe(data: jsontext.Object) -> Any:
-    """The library ends a text at a NUL, so that "ok\\0, or not" would equal "ok"; and fails on half a character."""
+def _is_plain(data: jsontext.Object) -> bool:
+    """Whether its texts can go to the library as they are. Raises `RuleError` if it is too large to."""
     values: list[Any] = [data]
+    texts: list[str] = []
     for value in values:
-        if isinstance(value, dict | list):
+        if isinstance(value, str):
+            texts.append(value)
+        elif isinstance(value, (dict, list)):
             if len(values) + len(value) > MAX_VALUES:
                 raise RuleError(f"it refers to more than {MAX_VALUES} values")
+            if isinstance(value, dict):
+                texts += value
             values += value.values() if isinstance(value, dict) else value
+    text = "".join(texts)
+    return text.isascii() and "\0" not in text
+
+
+async def _made_safe(data: jsontext.Object) -> Any:
+    """The library ends a text at a NUL, so that "ok\\0, or not" would equal "ok"; and fails on half a character."""
     text = await jsontext.adumps(data)
     if b"\\u" not in text:
         return data

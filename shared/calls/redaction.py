@@ -1,13 +1,12 @@
 """`Redact`: hiding fields of a result, and withholding whatever cannot be checked for them."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from .. import jsontext
 from ..jsontext import Object
-from ..pacing import paced
+from ..pacing import pause
 from ..upstream import Cause, Completed, Failed, Outcome, Ran
 from ..upstream.answers import MAX_DEPTH
 from .result_text import blocks_of
@@ -16,12 +15,13 @@ HIDDEN = "[hidden]"
 WORDS_WITHHELD = "its words are withheld, since the tool's results are redacted"
 
 _WITHHELD = {"type": "text", "text": "[Some content is withheld, since it cannot be checked for hidden fields.]"}
+_BLOCKS_AT_ONCE = 16
 _IN_OWN_WORDS = (Cause.CUT, Cause.TIMEOUT, Cause.OUTLASTED, Cause.OVERSIZED)
 
 
 async def redacted_outcome(outcome: Outcome, fields: frozenset[str]) -> Outcome:
     if isinstance(outcome, Completed) and isinstance(outcome.result, dict):
-        return replace(outcome, result=await redacted(outcome.result, fields))
+        return Completed(await redacted(outcome.result, fields), outcome.is_error)
     if isinstance(outcome, Failed) and outcome.ran is not Ran.NOT_SENT and outcome.cause not in _IN_OWN_WORDS:
         how = f"HTTP {outcome.status}" if outcome.status else outcome.cause.replace("_", " ")
         return replace(outcome, message=f"the server gave no result ({how}); {WORDS_WITHHELD}")
@@ -33,13 +33,17 @@ async def redacted(result: Object, fields: frozenset[str]) -> Object:
     blocks: list[Object] = []
     unchecked: set[str] = set()
     has_withheld = False
-    async for block in paced(blocks_of(result), "wording"):
+    for number, block in enumerate(blocks_of(result), 1):
+        if number % _BLOCKS_AT_ONCE == 0:
+            await pause("wording")
         text = block.get("text") if isinstance(block, dict) and block.get("type") == "text" else None
         value = None
         if isinstance(text, str):
-            with suppress(ValueError):
+            try:
                 value = await jsontext.aloads(text, max_depth=MAX_DEPTH)
-        if isinstance(value, dict | list):
+            except ValueError:
+                value = None
+        if isinstance(value, (dict, list)):
             shown = await jsontext.adumps(await _hidden(value, fields, set()))
             blocks.append({"type": "text", "text": shown.decode(), **_audience_of(block)})
         else:
@@ -48,7 +52,7 @@ async def redacted(result: Object, fields: frozenset[str]) -> Object:
     kept: Object = {"content": [*blocks, _WITHHELD] if has_withheld else blocks}
     if (structured := result.get("structuredContent")) is not None:
         # The Python SDK repeats a bare value as `{"result": …}`, where it has no name by which to hide it.
-        is_bare = not isinstance(structured, dict | list)
+        is_bare = not isinstance(structured, (dict, list))
         is_wrapped = isinstance(structured, dict) and list(structured) == ["result"]
         if is_wrapped and not isinstance(structured["result"], dict | list) and (has_withheld or not blocks):
             structured = {"result": HIDDEN}

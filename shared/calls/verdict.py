@@ -1,7 +1,6 @@
 """What a tool's rules make of one call. It reads nothing and sends nothing, so `explain` can ask too."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,20 +33,18 @@ async def judge(tool: Tool, variables: Mapping[str, Any]) -> Verdict:
     """Raises a `Denial`, also if any expression has no value."""
     fixed: Object = {}
     for name, (rule, text) in tool.fixed.items():
-        with _evaluating(rule):
-            fixed[name] = await expressions.evaluate(text, variables)
-            if fixed[name] is None:  # To a server, null often means "no filter".
-                raise expressions.RuleError(f"it has no value for {name}")
+        fixed[name] = await _value(rule, expressions.evaluate(text, variables))
+        if fixed[name] is None:  # To a server, null often means "no filter".
+            raise _unchecked(rule, f"it has no value for {name}")
     if fixed:
         variables = {**variables, "args": variables["args"] | fixed}
     holds = [Hold(tool.approval, "Approval", None)] if tool.approval else []
     unsound: Denial | None = None
     for rule, guard in tool.guards:
         try:
-            with _evaluating(rule):
-                applies = await expressions.holds(guard.when, variables)
-        except Denial as denial:  # A later rule's own words would say more.
-            unsound = unsound or denial
+            applies = await expressions.holds(guard.when, variables)
+        except expressions.RuleError as error:  # A later rule's own words would say more.
+            unsound = unsound or _unchecked(rule, error)
             continue
         if applies and guard.deny:
             raise Denial(rule, guard.deny)
@@ -57,10 +54,9 @@ async def judge(tool: Tool, variables: Mapping[str, Any]) -> Verdict:
         raise unsound
     redacted: frozenset[str] = frozenset()
     for rule, redact in tool.redactions:
-        with _evaluating(rule):
-            if not (redact.unless and await expressions.holds(redact.unless, variables)):
-                redacted |= redact.fields
-    return Verdict(fixed, _in_order(holds, variables["user"]), redacted)
+        if not (redact.unless and await _value(rule, expressions.holds(redact.unless, variables))):
+            redacted |= redact.fields
+    return Verdict(fixed, _in_order(holds, variables["user"]) if holds else (), redacted)
 
 
 def _in_order(holds: list[Hold], user: Object) -> tuple[Hold, ...]:
@@ -73,9 +69,12 @@ def _in_order(holds: list[Hold], user: Object) -> tuple[Hold, ...]:
     return tuple(distinct.values())
 
 
-@contextmanager
-def _evaluating(rule: str) -> Iterator[None]:
+async def _value(rule: str, evaluation: Awaitable[Any]) -> Any:
     try:
-        yield
+        return await evaluation
     except expressions.RuleError as error:
-        raise Denial(rule, f"The rule {rule} could not be checked for this call: {error}.") from None
+        raise _unchecked(rule, error) from None
+
+
+def _unchecked(rule: str, why: object) -> Denial:
+    return Denial(rule, f"The rule {rule} could not be checked for this call: {why}.")
