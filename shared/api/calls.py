@@ -191,6 +191,7 @@ class OwnCalls(CallList):
 
 class ApprovalRequest(Body):
     approved: bool
+    approver: str | None = Field(None, description="The `approval.approver` that this answers.")
     reason: str | None = Field(None, max_length=1000)
 
 

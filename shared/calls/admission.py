@@ -151,6 +151,8 @@ class Admission:
         if inline and drafted.verdict.holds:  # A guard holds it, so it is stored after all, and under its own id.
             inline, drafted = False, await self._drafts.draft(caller, tool, call_id or drafted.record.id, *asked)
         record = drafted.record
+        if origin.key and tool.rule.untrusted:  # A resend is answered from its record, and sends nothing.
+            await self._drafts.marks.save(caller.owner, request.conversation)
         record.turn_id = origin.turn_id
         record.text_chars, record.created_at = request.text_chars, origin.created_at or record.created_at
         if request.can_ask_user and tool.entry.user_auth == "oauth" and self._settings.oauth_redirect_uri:

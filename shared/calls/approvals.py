@@ -1,7 +1,7 @@
 """Calls that wait for a person. Approval is a state of the record; nothing runs or sleeps meanwhile."""
 
 from .. import memory
-from ..api.calls import Call
+from ..api.calls import ApprovalRequest, Call
 from ..api.limits import MAX_LIST_BYTES
 from ..api.statuses import AWAITING_APPROVAL, CANCELLED
 from ..auth import Caller
@@ -52,13 +52,17 @@ async def waiting_for(ledger: Ledger, caller: Caller, conversation: str | None) 
     return [await ledger.show(call, caller, is_covered=True) for call in listed]
 
 
-async def decide(ledger: Ledger, caller: Caller, stored: Stored[Record], approved: bool, reason: str | None) -> Record:
+async def decide(ledger: Ledger, caller: Caller, stored: Stored[Record], body: ApprovalRequest) -> Record:
+    approved, reason = body.approved, body.reason
     if stored.value.approval is None:
         raise Problem("conflict", "This call needs no approval.")
     if not is_approver(caller, stored.value):
         who = describe_approver(stored.value.approval.approver)
         raise Problem("forbidden", f"This call must be decided by {who}.")
-    step = [each for each in stored.value.approvals if _is_for(caller, stored.value, each)][-1]
+    steps = [each for each in stored.value.approvals if _is_for(caller, stored.value, each)]
+    step = next((each for each in reversed(steps) if (body.approver or "").lower() in ("", each.approver)), None)
+    if step is None:
+        raise Problem("conflict", "This call has not asked for your decision as that approver.")
     is_held = stored.value.status == AWAITING_APPROVAL
     if approved and is_held and UNREADABLE in await open_arguments(stored.value, ledger.contents, caller.owner):
         raise Problem("conflict", "This call's arguments can no longer be read, so it can only be denied.")

@@ -11,9 +11,11 @@ from ..auth import Caller
 from ..catalog import Catalog
 from ..catalog.names import BUILTIN_PREFIX
 from ..catalog.search import Search
+from ..errors import Problem
 from ..jsontext import Object
 from ..schemas import Validator, check_arguments
 from ..telemetry import audit
+from .marks import Marks
 from .results import Results
 from .wording import READ_RESULT
 
@@ -81,7 +83,8 @@ def _checked_arguments(request: CallRequest) -> Object:
 
 
 class Builtins:
-    def __init__(self, catalog: Catalog, search: Search, results: Results) -> None:
+    def __init__(self, catalog: Catalog, search: Search, results: Results, marks: Marks) -> None:
+        self._marks = marks
         self._catalog = catalog
         self._search = search
         self._results = results
@@ -94,6 +97,8 @@ class Builtins:
         else:
             offset, limit = int(arguments.get("offset", 0)), min(page, int(arguments.get("limit", page)))
             answer = await self._results.read(caller, arguments["handle"], offset, limit, request.wait_seconds or 0)
+            if await self._is_untrusted(caller, arguments["handle"]):
+                await self._marks.save(caller.owner, request.conversation)
             result = answer.as_result()
         call_id = secrets.token_hex(16)
         audit(
@@ -118,6 +123,17 @@ class Builtins:
             error=None,
             conversation=request.conversation,
         )
+
+    async def _is_untrusted(self, caller: Caller, handle: str) -> bool:
+        """True if its tool can no longer be found."""
+        entries = (await self._catalog.snapshots.current()).registry.entries.values()
+        if not any(rule.untrusted for entry in entries for rule in entry.tools.values()):
+            return False
+        try:
+            tool = await self._catalog.find(caller, await self._results.tool_of(caller, handle) or "")
+        except Problem:
+            return True
+        return bool(tool.rule.untrusted)
 
     async def _found(self, caller: Caller, query: str, limit: int) -> Object:
         tools = await self._search.rank((await self._catalog.view(caller)).for_model(), query, limit)

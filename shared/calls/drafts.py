@@ -19,7 +19,7 @@ class Drafts:
     def __init__(self, settings: Settings, ledger: Ledger, marks: Marks) -> None:
         self._approval_minutes = settings.approval_minutes
         self._ledger = ledger
-        self._marks = marks
+        self.marks = marks
 
     async def draft(
         self,
@@ -29,6 +29,7 @@ class Drafts:
         arguments: Object,
         headers: dict[str, str],
         conversation: str | None,
+        made_at: float | None = None,
     ) -> Prepared:
         """Under its tool's rules. Raises a `Denial`."""
         now, sealer = self._ledger.clock(), self._ledger.contents.sealer
@@ -44,7 +45,7 @@ class Drafts:
             arguments=arguments,
             headers=seal_headers(call_id, headers, sealer),
             conversation=conversation,
-            created_at=now,
+            created_at=made_at or now,
             ready_at=now,
             due_at=now + self._ledger.lease,
         )
@@ -64,7 +65,7 @@ class Drafts:
     async def mark_of(self, call: Record, tool: Tool) -> bool | None:
         """As it was when the call was made: nothing that the model has read since can have shaped its arguments."""
         if call.after_untrusted is None and tool.heeds_mark:
-            return await self._marks.is_marked(call.caller.owner, call.conversation)
+            return await self.marks.is_marked(call.caller.owner, call.conversation, call.created_at)
         return call.after_untrusted
 
 

@@ -90,7 +90,10 @@ class Executor:
         if is_untrusted:
             with suppress(StoreError):  # So that the half hour counts from the answer.
                 await self._marks.save(call.caller.owner, call.conversation)
-        if hidden and not (prepared.is_for_rule and isinstance(outcome, Completed)):
+        # A rule needs the whole result. But a model may be told of its failure, with no mark.
+        if prepared.is_for_rule and isinstance(outcome, Completed):
+            return outcome
+        if hidden or (prepared.is_for_rule and prepared.tool.rule.untrusted):
             return await redacted_outcome(outcome, hidden)
         return outcome
 

@@ -31,13 +31,13 @@ class Marks:
                 await self._store.put(key, b"%.3f" % now, ANY)
                 self._saved_at[key] = now
 
-    async def is_marked(self, owner: str, conversation: str | None) -> bool:
-        """True if that cannot be told."""
+    async def is_marked(self, owner: str, conversation: str | None, at: float) -> bool:
+        """Then, or since. True if that cannot be told."""
         try:
             item = await self._store.get(_key(owner, conversation))
             if item is None or conversation:
                 return item is not None
-            return self._clock() < float(item.data or b"") + OWNER_SECONDS + _RENEW_SECONDS
+            return at < float(item.data or b"") + OWNER_SECONDS + _RENEW_SECONDS
         except (StoreError, ValueError):
             return True
 

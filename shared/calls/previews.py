@@ -1,6 +1,7 @@
 """`Preview`: what an approver is shown of the record that a call would change, and whether that still stands."""
 
 from .. import expressions, jsontext
+from ..auth import Caller
 from ..catalog import Tool
 from ..errors import Problem
 from ..jsontext import Object
@@ -25,17 +26,24 @@ class Previews:
             return None
         assert isinstance(call.arguments, dict)
         try:
-            return await self._read(call, call.arguments, rule)
+            return await self._read(call, call.arguments, tool, rule)
         except Unread as unread:
-            said = f"The call needs approval, and what the approver must see could not be read: {unread}."
-            if unread.is_outage or unread.sign_in:
-                raise Problem("unavailable", said, retry_after=5) from None
-            raise Denial("Preview", said) from None
+            raise _refusal(unread) from None
 
-    async def change_since(self, call: Record, arguments: Object, rule: Preview, taken: Object | None) -> str | None:
+    async def check(self, user: Caller, tool: Tool, variables: Object) -> None:
+        """Raises what `take` would before it sent anything."""
+        if tool.rule.preview:
+            try:
+                await self._reads.prepare(user, tool, tool.rule.preview, variables, {}, None)
+            except Unread as unread:
+                raise _refusal(unread) from None
+
+    async def change_since(
+        self, call: Record, arguments: Object, tool: Tool, rule: Preview, taken: Object | None
+    ) -> str | None:
         """Why the approval no longer stands, if it does not. Raises a `Fault` if that cannot be told just now."""
         try:
-            now = await self._read(call, arguments, rule)
+            now = await self._read(call, arguments, tool, rule)
         except Unread as unread:
             if unread.sign_in:
                 raise Fault(unread.sign_in) from None
@@ -45,8 +53,8 @@ class Previews:
         is_same = taken is not None and taken["unchanged"] == now["unchanged"]
         return None if is_same else "the record has changed since the call was held, so the approval no longer stands"
 
-    async def _read(self, call: Record, arguments: Object, rule: Preview) -> Object:
-        reading = await self._reads.read(call, arguments, rule, READ_SECONDS)
+    async def _read(self, call: Record, arguments: Object, tool: Tool, rule: Preview) -> Object:
+        reading = await self._reads.read(call, arguments, tool, rule, READ_SECONDS)
         try:
             value = await expressions.evaluate(rule.unchanged, reading.variables) if rule.unchanged else None
         except expressions.RuleError as error:
@@ -55,3 +63,10 @@ class Previews:
         if len(await jsontext.adumps(shown)) > MAX_PREVIEW_BYTES:
             shown = f"The preview is over {MAX_PREVIEW_BYTES // 2**10} KiB, and is not shown."
         return {"shown": shown, "unchanged": await jsontext.avalue_digest(value)}
+
+
+def _refusal(unread: Unread) -> Problem:
+    said = f"The call needs approval, and what the approver must see could not be read: {unread}."
+    return (
+        Problem("unavailable", said, retry_after=5) if unread.is_outage or unread.sign_in else Denial("Preview", said)
+    )

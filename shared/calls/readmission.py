@@ -86,17 +86,19 @@ class Readmission:
         is_read = tool.guards or tool.fixed or tool.redactions or rule  # A call in the queue should take no memory.
         arguments = await contents.open(call.arguments, call.id, None) if is_read else {}
         try:
-            tool.refuse_other_spellings(arguments)
+            await tool.refuse_other_spellings(arguments)
             verdict = await judge(tool, variables_of(call.caller, call.id, arguments, call.after_untrusted))
         except Problem as problem:
             return Objection("denied_by_rule", problem.detail, problem.facts.get("rule"))
         agreed = {each.approver for each in call.approvals if each.decision == "approved"}
         if lacking := next((hold for hold in verdict.holds if hold.approver not in agreed), None):
             return Objection("not_allowed", "the tool now needs an approval that this call does not have", lacking.rule)
+        if call.approval and any(arguments.get(name) != value for name, value in verdict.fixed.items()):
+            return Objection("stale_approval", "a fixed argument is no longer what was approved", "FixedArguments")
         # Once the write may have run, it may itself be what has changed the record.
         if call.approval and rule and rule.unchanged and not call.may_have_run:
             taken = open_preview(call, contents)
-            if why := await self._previews.change_since(call, arguments | verdict.fixed, rule, taken):
+            if why := await self._previews.change_since(call, arguments, tool, rule, taken):
                 return Objection("stale_approval", why, "Preview")
         return verdict
 
@@ -108,7 +110,7 @@ class Readmission:
             tool = await self._catalog.find(call.caller, call.tool, call.server)
             given = await self._ledger.contents.open(call.arguments, call.id, call.caller.owner)
             arguments = await tool.checked(given, self._adapter(dialect, dropped) if dialect else None)
-            asked = (arguments, open_headers(call, self._sealer), call.conversation)
+            asked = (arguments, open_headers(call, self._sealer), call.conversation, call.created_at)
             checked = (await self._drafts.draft(call.caller, tool, call.id, *asked)).record
             checked.preview = await self._previews.take(checked, tool)
         except NeedsSignIn as need:

@@ -12,7 +12,7 @@ from ..upstream.answers import MAX_DEPTH
 from .result_text import blocks_of
 
 HIDDEN = "[hidden]"
-WORDS_WITHHELD = "its words are withheld, since the tool's results are redacted"
+WORDS_WITHHELD = "a rule withholds its words"
 
 _WITHHELD = {"type": "text", "text": "[Some content is withheld, since it cannot be checked for hidden fields.]"}
 _BLOCKS_AT_ONCE = 16
@@ -89,7 +89,7 @@ def _hide(value: Any, fields: frozenset[str], unchecked: set[str], depth: int) -
         return value
     if value in unchecked:
         return HIDDEN
-    if value.lstrip()[:1] in ("{", "[") and ("\\u" in value or any(name in value.casefold() for name in fields)):
+    if '"' in value and ("\\u" in value or any(f'"{name}' in value.casefold() for name in fields)):
         try:  # JSON inside a text.
             return jsontext.dumps(_hide(jsontext.loads(value), fields, unchecked, depth + 1)).decode()
         except (ValueError, RecursionError):

@@ -32,6 +32,7 @@ class KeptResult:
     """Sealed."""
     text: str | None = None
     """What format 1 has instead, in the clear."""
+    tool: str | None = None
 
     @property
     def content(self) -> Content:
@@ -56,7 +57,9 @@ class Results:
         try:
             if not call.durable:
                 sealed = sealed or await self._contents.keep(call.result, call.id, owner)
-                await self.documents.create(call.id, KeptResult(owner, self._contents.seal(sealed, call.id)))
+                await self.documents.create(
+                    call.id, KeptResult(owner, self._contents.seal(sealed, call.id), tool=call.tool)
+                )
         except StoreError:
             return replace(answer, text=f"{answer.text[: _page_size(limit)]}\n[Cut short. The rest could not be kept.]")
         return replace(answer, text=_page(answer.text, call.id, 0, limit))
@@ -82,9 +85,15 @@ class Results:
         page = replace(answer, text=text, images=answer.images if call and not offset else ())
         return with_dropped_nulls(page, call.dropped_nulls) if call and not offset else page
 
+    async def tool_of(self, caller: Caller, handle: str) -> str | None:
+        if stored := await self._ledger.read_own(caller, handle):
+            return stored.value.tool
+        kept = await self.documents.read(handle)
+        return kept.value.tool if kept else None
+
     async def resealed(self, call_id: str, kept: KeptResult) -> KeptResult:
         sealed = await self._contents.keep(kept.content, call_id, kept.owner)
-        return KeptResult(kept.owner, self._contents.seal(sealed, call_id))
+        return KeptResult(kept.owner, self._contents.seal(sealed, call_id), tool=kept.tool)
 
     async def _open(self, content: Content, call_id: str, owner: str) -> Answer:
         with memory.Lease():

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .. import expressions, jsontext
-from ..catalog import Catalog
+from ..auth import Caller
+from ..catalog import Catalog, Tool
 from ..catalog.rule_faults import unfit_to_read
 from ..errors import Problem
 from ..jsontext import Object
@@ -62,38 +63,42 @@ class RuleReads:
         self._executor = executor
         self._ledger = ledger
 
-    async def read(self, call: Record, arguments: Object, rule: Read, seconds: float = math.inf) -> Reading:
-        """`arguments` are the call's, opened."""
+    async def read(self, call: Record, arguments: Object, of: Tool, rule: Read, seconds: float = math.inf) -> Reading:
+        """`arguments` are the call's, opened, and `of` is its tool."""
         clock, variables = self._ledger.clock, variables_of(call.caller, call.id, arguments, call.after_untrusted)
-        try:
-            given = {name: await expressions.evaluate(text, variables) for name, text in rule.arguments.items()}
-            prepared = await self._admit(call, rule.tool, given)
-        except expressions.RuleError as error:
-            raise Unread(f"its Arguments have no value: {error}", is_final=True) from None
-        except Problem as problem:
-            raise Unread(problem.detail, is_outage=problem.status >= 500, is_final=problem.status < 500) from None
-        except Fault as fault:
-            raise _unread(fault.failed) from None
+        headers = open_headers(call, self._ledger.contents.sealer)
+        prepared = await self.prepare(call.caller, of, rule, variables, headers, call.conversation)
         deadline = clock() + min(prepared.tool.timeout, seconds) + inline.QUEUE_SECONDS + 1
         read, last = await inline.attempt(self._executor, prepared, deadline, clock, self._ledger.lease)
         if not read.is_open:
             audit_end(read, durable=False)
         match last.outcome:
             case Completed(result=dict(result), is_error=False):
-                return Reading({**variables, "result": await _value_of(result)}, result, prepared.tool.redactable)
+                return Reading({**variables, "result": await _value_of(result)}, result, prepared.verdict.redacted)
             case Failed() as failed:
                 raise _unread(failed)
         raise Unread(f"{rule.tool} reported an error, or gave no result")
 
-    async def _admit(self, call: Record, name: str, arguments: Object) -> Prepared:
-        tool = await self._catalog.find_again(call.caller, call.server, name)
-        if tool is None or unfit_to_read(tool):
-            raise Unread(f"{name} {unfit_to_read(tool)}", is_final=True)
-        checked, headers = await tool.checked(arguments, None), open_headers(call, self._ledger.contents.sealer)
-        read = await self._drafts.draft(call.caller, tool, secrets.token_hex(16), checked, headers, call.conversation)
+    async def prepare(
+        self, user: Caller, of: Tool, rule: Read, variables: Object, headers: dict[str, str], conversation: str | None
+    ) -> Prepared:
+        """All that comes before sending it. Raises `Unread`."""
+        try:
+            given = {name: await expressions.evaluate(text, variables) for name, text in rule.arguments.items()}
+            tool = await self._catalog.find_again(user, of.entry.id, rule.tool)
+            if tool is None or unfit_to_read(tool):
+                raise Unread(f"{rule.tool} {unfit_to_read(tool)}", is_final=True)
+            checked = await tool.checked(given, None)
+            read = await self._drafts.draft(user, tool, secrets.token_hex(16), checked, headers, conversation)
+        except expressions.RuleError as error:
+            raise Unread(f"its Arguments have no value: {error}", is_final=True) from None
+        except Problem as problem:
+            raise Unread(problem.detail, is_outage=problem.status >= 500, is_final=problem.status < 500) from None
+        except Fault as fault:
+            raise _unread(fault.failed) from None
         if read.verdict.holds:
-            raise Unread(f"{name} needs approval", is_final=True)
-        verdict = replace(read.verdict, redacted=tool.redactable)
+            raise Unread(f"{rule.tool} needs approval", is_final=True)
+        verdict = replace(read.verdict, redacted=tool.redactable | of.redactable)
         return Prepared(replace(read.record, max_attempts=1), tool, True, verdict, is_for_rule=True)
 
 

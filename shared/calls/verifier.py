@@ -48,7 +48,7 @@ class Verifier:
             look = look._replace(after_seconds=verify.after_seconds)
             arguments = await self._ledger.contents.open(call.arguments, call.id, call.caller.owner)
             await self._check_destination(call, tool)
-            seen = await self._reads.read(call, arguments, verify)
+            seen = await self._reads.read(call, arguments, tool, verify)
             await self._check_destination(call, tool)
             return look._replace(found=await expressions.holds(verify.found, seen.variables))
         except Fault as fault:

@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ..api.discovery import Effect
-from ..errors import Problem
-from ..jsontext import Object
+from ..jsontext import Object, is_small
 from ..pacing import pause
 from ..registry import Entry, ToolRule
 from ..registry.rules import Guard, KeyPlace, Redact
@@ -20,6 +19,7 @@ from ..upstream.protocol import mirrors_arguments
 from .definitions import INSTRUCTIONS, input_schema
 from .effects import EffectSource, effect_of
 from .listing import Listing
+from .spellings import Spellings
 
 _NO_RULE = ToolRule.model_construct()
 _PYTHON_SLOWDOWN = 50
@@ -93,11 +93,9 @@ class Tool:
         return frozenset().union(*(redact.fields for _, redact in self.redactions))
 
     @cached_property
-    def _spellings(self) -> dict[str, set[str]]:
-        spellings: dict[str, set[str]] = {}
-        for name in (*declared_arguments(self.whole_schema), *self.fixed):
-            spellings.setdefault(name.casefold(), set()).add(name)
-        return spellings
+    def _spellings(self) -> Spellings:
+        arguments = (*declared_arguments(self.whole_schema), *self.fixed)
+        return Spellings(arguments, (guard.when for _, guard in self.guards))
 
     @cached_property
     def schema(self) -> Object:
@@ -126,7 +124,7 @@ class Tool:
             await pause("validators")
         if self.hidden:
             arguments = {name: value for name, value in arguments.items() if name not in self.hidden}
-        self.refuse_other_spellings(arguments)
+        await self.refuse_other_spellings(arguments)
         validator, size = self.validator, size_of(arguments)
         if adapt:
             is_quick = size * _PYTHON_SLOWDOWN <= validator.quick_bytes
@@ -134,11 +132,10 @@ class Tool:
         await check_bounded(validator, arguments, size)
         return arguments
 
-    def refuse_other_spellings(self, arguments: Object) -> None:
-        """Servers in Go and .NET read names in any case, so they would take a value that no rule has seen."""
-        for name in arguments if self.guards or self.fixed else ():
-            if name not in (known := self._spellings.get(name.casefold(), {name})):
-                raise Problem("invalid_arguments", f"There is no argument {name}: it is spelt {min(known)}.", path="")
+    async def refuse_other_spellings(self, arguments: Object) -> None:
+        if self.guards or self.fixed:
+            check = self._spellings.check
+            check(arguments) if is_small(arguments) else await asyncio.to_thread(check, arguments)
 
     def derived[T](self, derive: Callable[..., T], *arguments: Hashable) -> T:
         """`derive(tool, *arguments)`, worked out once for as long as the tool stays as it is."""

@@ -36,7 +36,7 @@ async def explain(gateway: Gateway, asked: ExplainRequest, request_id: str) -> E
         servers.append(ServerVerdict(entry.id, is_allowed, reason, identity_of(entry)))
         if server:
             tools += [
-                await _verdict(user, tool, asked)
+                await _verdict(gateway, user, tool, asked)
                 for tool in server.tools.values()
                 if asked.tool in (None, entry.id, tool.name, tool.own_name)
             ]
@@ -68,11 +68,11 @@ def identity_of(entry: Entry) -> str | None:
     )
 
 
-async def _verdict(user: Caller, tool: Tool, asked: ExplainRequest) -> ToolVerdict:
+async def _verdict(gateway: Gateway, user: Caller, tool: Tool, asked: ExplainRequest) -> ToolVerdict:
     reason = denial(user, tool)
     trial = None
     if asked.arguments is not None and reason is None:
-        trial = await try_rules(user, tool, asked.arguments, asked.after_untrusted)
+        trial = await try_rules(gateway.previews, user, tool, asked.arguments, asked.after_untrusted)
     return ToolVerdict(
         tool.name,
         tool.entry.id,

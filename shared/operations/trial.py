@@ -2,6 +2,7 @@
 
 from ..api.admin import Trial, TrialHold
 from ..auth import Caller
+from ..calls.previews import Previews
 from ..calls.rule_inputs import variables_of
 from ..calls.verdict import Denial, judge
 from ..catalog import Tool
@@ -9,10 +10,13 @@ from ..errors import Problem
 from ..jsontext import Object
 
 
-async def try_rules(user: Caller, tool: Tool, arguments: Object, after_untrusted: bool) -> Trial:
+async def try_rules(previews: Previews, user: Caller, tool: Tool, arguments: Object, after_untrusted: bool) -> Trial:
     try:
         checked = await tool.checked(arguments, None)
-        verdict = await judge(tool, variables_of(user, "0" * 32, checked, after_untrusted))
+        variables = variables_of(user, "0" * 32, checked, after_untrusted)
+        verdict = await judge(tool, variables)
+        if verdict.holds:
+            await previews.check(user, tool, variables | {"args": checked | verdict.fixed})
     except Denial as denial:
         return Trial("denied", denial.rule, denial.detail)
     except Problem as problem:

@@ -8,7 +8,7 @@ import pytest
 from shared.client import AsyncClient
 
 from ..support import scripted as do
-from ..support.harness import COLLEAGUE, MANAGER, SELLER, user
+from ..support.harness import ADMIN, COLLEAGUE, MANAGER, SELLER, user
 from ..support.processes import gateway_process, in_thread
 from ..support.scripted import READ, WRITE
 
@@ -130,3 +130,35 @@ async def test_the_demos_discount_and_salary(stack):
     assert (await seller.wait_for_call(call.id)).result["structuredContent"]["amount"] == deal["amount"] * 0.75
     record = await seller.call_tool("get_employee", {"email": "sales.manager@example.com"})
     assert record.result["structuredContent"]["salary"] == "[hidden]"
+
+
+async def test_a_decision_that_names_its_step_can_be_sent_again_by_one_who_fits_the_next(launch, server):
+    gateway = await launch(server.entry(Tools={WRITE: {"Guards": needing("user.manager", "Finance")}}))
+    call, both = await gateway.call(WRITE, who=ASKER), user("boss@example.com", "Finance", workspace="w")
+    for _ in range(2):
+        decision = {"approved": True, "approver": "user.manager"}
+        answer = await gateway.send("POST", f"calls/{call['id']}/approval", both, json=decision)
+        assert answer.json()["approval"]["approver"] == "finance"
+
+
+async def test_a_fixed_value_that_the_approver_did_not_see_is_not_sent(launch, server):
+    gateway = await launch(server.entry(Approval="user", Tools={WRITE: {"FixedArguments": {"a": "1"}}}))
+    call = await gateway.call(WRITE)
+    await gateway.register(server.entry(Approval="user", Tools={WRITE: {"FixedArguments": {"a": "2"}}}))
+    await decide(gateway, call, SELLER)
+    assert (await gateway.ended(call))["error"]["code"] == "stale_approval"
+
+
+async def test_a_writes_own_redaction_covers_its_preview(previewed, server):
+    await previewed.register(
+        server.entry(Approval="user", Tools={WRITE: {"Preview": PREVIEW, "Redact": {"Fields": "stage"}}})
+    )
+    assert (await previewed.call(WRITE, {"id": 7}))["approval"]["preview"] == {"amount": 100, "stage": "[hidden]"}
+
+
+async def test_explain_knows_of_a_preview_that_cannot_be_asked_for(previewed, server):
+    for arguments, outcome in (({}, "denied"), ({"id": 7}, "held")):
+        asked = {"email": "a@example.com", "roles": "Sales", "tool": WRITE, "arguments": arguments}
+        found = await previewed.send("POST", "admin/explain", ADMIN, json=asked)
+        assert found.json()["tools"][0]["trial"]["outcome"] == outcome
+    assert server.requests() == []

@@ -159,3 +159,14 @@ async def test_explain_says_what_would_happen_and_by_which_rule(launch, server, 
     said = await cli("explain", "a@example.com", WRITE, '{"percent": 30}', *options)
     assert "holds it for user.manager. It is over 20%." in said.output
     assert server.requests() == []
+
+
+async def test_another_spelling_of_a_name_that_a_guard_reads_is_refused_at_any_depth(launch, server):
+    guard = {"When": "args.rows.exists(r, r.percent > 50) || args.?name.orValue('') == user.email", "Deny": "No."}
+    gateway = await launch(server.entry(Tools={READ: {"Guards": guard}}))
+    for arguments, status in (
+        ({"rows": [{"percent": 1, "Percent": 90}]}, 422),
+        ({"rows": [], "NAME": "a"}, 422),
+        ({"rows": [{"percent": 1, "Name": "a", "Email": "a", "Exists": True}]}, 200),
+    ):
+        assert (await gateway.post_call(READ, arguments)).status_code == status

@@ -52,6 +52,9 @@ ANSWERS = {
     "escaped and repeated": answering(
         {"content": [text(f'{{"\\u0073sn": "{MARK}", "a": {{"ssn": "{MARK}"}}, "a": 1}}')]}
     ),
+    "JSON in prose": answering(
+        {"structuredContent": {"a": f"Found: {json.dumps(PERSON)}", "b": json.dumps(json.dumps(PERSON))}}
+    ),
     "other content": answering({"content": [{"type": "resource", "resource": {"uri": MARK, "text": MARK}}, MARK]}),
     "beside the content": answering({"content": [text({}) | {"_meta": {"a": MARK}}], "_meta": {"a": MARK}, "a": MARK}),
     "a tool's error": answering({"content": [text(f"{MARK} is taken")], "isError": True}),

@@ -206,7 +206,7 @@ async function approvals() {
   const card = (call) => {
     const reason = h("input", {});
     const decide = (approved) => async () => {
-      const decided = await api("POST", `calls/${call.id}/approval`, { as: who, body: { approved, reason: reason.value || null } });
+      const decided = await api("POST", `calls/${call.id}/approval`, { as: who, body: { approved, approver: call.approval.approver, reason: reason.value || null } });
       place.focus();
       await follow(decided, who, place);
     };

@@ -53,5 +53,5 @@ async def decide_call(request: Request, body: ApprovalRequest) -> Call:
     """Approve or deny a held call. The same decision again is harmless."""
     gateway, caller = request.gateway, request.caller
     stored = await gateway.calls.find(caller, request.param("id"))
-    decided = await approvals.decide(gateway.ledger, caller, stored, body.approved, body.reason)
+    decided = await approvals.decide(gateway.ledger, caller, stored, body)
     return await gateway.calls.show(decided, caller)
