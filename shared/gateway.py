@@ -68,6 +68,12 @@ class Gateway:
         contents, requests, lanes = Contents(self.store, sealer), Shares(REQUESTS), Lanes()
         self.request_limit = RequestLimit()
         self.ledger = ledger = Ledger(self.store, contents, engine, settings.lease_seconds, clock)
+        if settings.webhook_url and settings.webhook_secret:
+            from .calls.outbox import Outbox
+            from .calls.webhook import Webhook
+
+            webhook = Webhook(settings.webhook_url, settings.webhook_secret, self.upstreams.network)
+            ledger.outbox = Outbox(self.store, ledger.documents, webhook, clock)
         self.twins = Twins(self.store, ledger, sealer)
         ledger.on_end.append(self.twins.note_end)
         self._watcher = Watcher(ledger, requests)
@@ -91,6 +97,8 @@ class Gateway:
     async def sweep(self, *, after_outage: bool) -> None:
         await self.ledger.sweep(after_outage=after_outage)
         await self.turns.sweep(after_outage=after_outage)
+        if self.ledger.outbox:
+            await self.ledger.outbox.sweep(after_outage=after_outage)
 
     async def remove_old_records(self) -> None:
         now = self.ledger.clock()
@@ -113,6 +121,8 @@ class Gateway:
 
     async def close(self) -> None:
         await self._watcher.close()
+        if self.ledger.outbox:
+            await self.ledger.outbox.close()
         await asyncio.gather(
             self.upstreams.close(), self.snapshots.source.close(), self.engine.close(), self.store.close()
         )

@@ -57,6 +57,25 @@ def _redirect_uri(text: str) -> str:
     return text
 
 
+def _webhook_url(text: str) -> str:
+    with suppress(ValueError):
+        url = URL(text)
+        is_plain = text.isprintable() and " " not in text and "@" not in url.raw_authority
+        if url.scheme in ("http", "https") and url.host and url.port and is_plain:
+            return text
+    raise ValueError("give an address such as https://salescoach.example.com/events, with no user or password")
+
+
+def _webhook_secret(text: str) -> str:
+    from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
+
+    try:
+        Webhook(text)
+    except (ValueError, EmptyWebhookSecretError):
+        raise ValueError("give whsec_ and then a key in base64, such as `openssl rand -base64 32` makes") from None
+    return text
+
+
 type Texts = Annotated[tuple[str, ...], BeforeValidator(split)]
 type Hosts = Annotated[Texts, AfterValidator(_host_patterns)]
 type Positive = Annotated[float, Field(gt=0, le=1_000_000)]
@@ -114,6 +133,13 @@ class Settings(BaseModel):
     lease_seconds: Positive = Field(15, alias="GATEWAY_LEASE_SECONDS")
     user_calls_per_minute: int = Field(600, ge=0, alias="GATEWAY_USER_CALLS_PER_MINUTE")
 
+    webhook_url: Annotated[str, AfterValidator(_webhook_url)] | None = Field(
+        None, alias="GATEWAY_WEBHOOK_URL", repr=False
+    )
+    webhook_secret: Annotated[str, AfterValidator(_webhook_secret)] | None = Field(
+        None, alias="GATEWAY_WEBHOOK_SECRET", repr=False
+    )
+
     website_host: str | None = Field(None, alias="WEBSITE_HOSTNAME")
     client_id: str | None = Field(None, alias="AZURE_CLIENT_ID")
     storage_connection: str | None = Field(None, alias="AzureWebJobsStorage", repr=False)
@@ -143,6 +169,8 @@ class Settings(BaseModel):
             raise ValueError("MCP_SERVER_SOURCE=cosmos needs COSMOS_ENDPOINT")
         if self.source.lower() == "env" and not self.servers:
             raise ValueError("MCP_SERVER_SOURCE=env needs MCP_SERVERS")
+        if bool(self.webhook_url) != bool(self.webhook_secret):
+            raise ValueError("GATEWAY_WEBHOOK_URL and GATEWAY_WEBHOOK_SECRET go together: set both, or neither")
         for name, url in (("GATEWAY_AUTHORITY", self.authority), ("COSMOS_ENDPOINT", self.cosmos_endpoint)):
             if url and urlsplit(url).scheme not in (("https", "http") if self.local else ("https",)):
                 raise ValueError(f"{name} must be an https URL")

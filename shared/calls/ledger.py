@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from .. import jsontext
 from ..api.calls import Call
@@ -19,6 +19,9 @@ from .claim_watch import ClaimWatch
 from .listing import CALLS, OPEN_APPROVALS, OPEN_APPROVALS_IN_FORMAT_1, OPEN_RUNNING
 from .open_index import NotAccepted, OpenIndex, Place
 from .record import ID, Record
+
+if TYPE_CHECKING:
+    from .outbox import Outbox
 
 _MOST_ROLES_LISTED_APART = 8
 
@@ -46,6 +49,8 @@ class Ledger:
         """Hooks, called after those for every change that this process makes or meets."""
         self.has_signed_in: Callable[[Record], Awaitable[bool]] | None = None
         """For a call that waits for that."""
+        self.outbox: Outbox | None = None
+        """With a webhook, every write goes through this, which adds the events that it causes."""
         self.being_sent: Counter[str] = Counter()
         """The calls that have an activity in this process, of whose changes `on_change` will therefore tell."""
         self.documents = Documents(store, CALLS, Record, self._labels, lambda call: content.sealed(call, contents))
@@ -59,7 +64,8 @@ class Ledger:
             call = await content.stowed(call, self.contents)
         except StoreError as error:
             raise NotAccepted(error) from None
-        stored, created = await self._index.create(call)
+        create = self._index.create
+        stored, created = await (self.outbox.create(call, create) if self.outbox else create(call))
         if created and call.is_running:
             await self._engine.start(call.id, call.run)
         elif created and not call.is_open:
@@ -99,7 +105,7 @@ class Ledger:
             return replace(after, revision=call.revision + (_visible(after) != _visible(call)))
 
         try:
-            latest, applied = await self.documents.change(before.id, decide, stored)
+            latest, applied = await (self.outbox or self.documents).change(before.id, decide, stored)
         except StoreError:
             self._claims.forget(before.id)
             raise

@@ -18,6 +18,8 @@ ID = re.compile(r"[0-9a-f]{32}")
 type Content = Object | str
 """Customer data. In the store it is sealed, and is then text; `content.py` seals and opens it."""
 
+type EventType = Literal["call.awaiting_approval", "call.awaiting_input", "call.in_doubt", "call.ended"]
+
 
 @dataclass(frozen=True, slots=True)
 class AttemptEntry:
@@ -82,6 +84,17 @@ class Provisional:
 
     dialect: Dialect | None
     """None if a program wrote it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something that happened to a call, for the webhook. `outbox.py` knows whether it has been delivered."""
+
+    id: str
+    type: str
+    """An `EventType`, perhaps a later release's."""
+    at: float
+    approver: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -150,6 +163,8 @@ class Record(HasStatus):
     resolution: Resolution | None = None
     is_erased: bool = False
     """Its user has been erased, so it takes no content any more."""
+    events: tuple[Event, ...] = ()
+    """Empty unless a webhook is configured."""
 
     @property
     def attempt(self) -> int:

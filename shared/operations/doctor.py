@@ -23,6 +23,7 @@ from ..store import StoreError
 from ..upstream import Cause, Fault
 from .damage import check_documents
 from .explain import identity_of
+from .webhook import check_webhook
 
 _SET_THE_VARIABLE = "Give the variable a value, or take it out of the entry."
 _CORRECT_THE_RULE = "Correct the rule in the entry's Tools."
@@ -119,7 +120,7 @@ def _guesses(server: Server) -> list[str]:
 async def diagnose(gateway: Gateway, caller: Caller) -> list[Check]:
     settings = gateway.settings
     checks = [Check("settings", True, f"valid; environment {settings.environment}, GATEWAY_AUTH={settings.auth}")]
-    checks += [*await _store(gateway), *await _signing_keys(gateway)]
+    checks += [*await _store(gateway), *await _signing_keys(gateway), *await check_webhook(gateway)]
     source = gateway.snapshots.source
     try:
         registry = check_entries(await source.read(), settings.environment)
