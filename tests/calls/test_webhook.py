@@ -111,7 +111,7 @@ async def test_a_held_call_is_announced_and_so_is_its_end(gateway, receiver, sto
         "user": "seller@example.com",
         "workspace": None,
         "conversation": "c1",
-        "approver": "Manager",
+        "approver": "manager",
     }
     await approve(gateway, call)
     assert await receiver.types(2) == ["call.awaiting_approval", "call.ended"]
@@ -124,9 +124,9 @@ async def test_each_approver_in_turn_has_an_event(gateway, receiver):
     call, ledger = await gateway.call(WRITE), gateway.gateway.ledger
     stored = await ledger.read(call["id"])
     for _ in range(2):
-        stored, _ = await ledger.decide(stored, lambda it: replace(it, approval=replace(it.approval, approver="HR")))
+        stored, _ = await ledger.decide(stored, lambda it: replace(it, approval=replace(it.approval, approver="hr")))
     await idle(gateway)
-    assert sorted(payload["data"]["approver"] for payload in receiver.taken) == ["HR", "Manager"]
+    assert sorted(payload["data"]["approver"] for payload in receiver.taken) == ["hr", "manager"]
 
 
 async def test_a_wait_for_a_sign_in_is_announced_and_so_is_its_end(launch, server, authorization, receiver):
