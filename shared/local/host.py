@@ -58,7 +58,9 @@ async def run_host(
                         await event.wait()
         if "http" in roles:
             triggers = HttpTriggers(functions["httpTrigger"], extensions["http"], fallback)
-            server = web.Server(triggers.handle, access_log=None, auto_decompress=False, max_field_size=2**15)
+            server = web.Server(
+                triggers.handle, access_log=None, auto_decompress=False, max_field_size=2**15, max_line_size=2**15
+            )
             runner = web.ServerRunner(server, shutdown_timeout=drain_seconds / 2)  # aiohttp spends it twice.
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
