@@ -56,6 +56,7 @@ class Chaos:
     def __init__(self, calls, users, kills, seed, lease, reconnect_after):
         self.calls, self.users, self.kills, self.seed, self.lease = calls, users, kills, seed, lease
         self.answers, self.tries, self.injected = {}, Counter(), Counter()
+        self.sign_ins_at_first_try, self.with_another_sign_in = {}, set()
         self.crossed, self.reconnect_after = 0, reconnect_after
 
     @property

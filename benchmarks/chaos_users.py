@@ -88,7 +88,7 @@ class User:
 
     async def call_tool(self, tool, arguments):
         """The call once it has ended, after any sign-ins that it asks for."""
-        body = {"tool": tool, "arguments": arguments, "can_ask_user": True}
+        body = {"tool": tool, "arguments": arguments, "can_ask_user": tool.startswith(OAUTH)}
         following = asyncio.ensure_future(self._follow(body))
         try:
             while not (await asyncio.wait([following], timeout=self.reconnect_after))[0]:
