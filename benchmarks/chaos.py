@@ -113,7 +113,7 @@ class Chaos:
         self.sign_ins_at_first_try.setdefault(arguments["n"], self.issuers.sign_ins[arguments["user"]])
         chance = random.Random(f"{self.seed} {arguments['n']} {self.tries[arguments['n']]}")
         if chance.random() < FAULT_RATE:
-            faults = FAULTS if server.legacy else MODERN_FAULTS
+            faults = MODERN_FAULTS if server.name == "modern" else FAULTS  # Its callers cannot ask a user.
             self.injected[fault := chance.choice(list(faults))] += 1
             return await faults[fault](seen)
         if seen.params["name"] == LOOK:
