@@ -121,9 +121,13 @@ def needs_user(call: Call) -> bool:
     return needs_confirmation(call) or bool(call.questions)
 
 
-def link(url: str) -> str | None:
+def is_sign_in(call: Call) -> bool:
+    return any(question.mode == "sign_in" for question in call.questions or ())
+
+
+def link(url: str | None) -> str | None:
     """For an `href`. Another party chose the address, and a `javascript:` one would run in the page."""
-    return url if url.startswith(("https://", "http://")) else None
+    return url if url and url.startswith(("https://", "http://")) else None
 
 
 def user_of(email: str | None) -> AsyncClient:
@@ -150,7 +154,7 @@ async def show(request: Request) -> Response:
     chat = chat_of(request)
     calls = await chat.user.list_calls(conversation=chat.id, open=True)
     held = [call for call in calls if call.approval]
-    asked = {call.server: question for call in calls for question in call.questions or ()}
+    asked = {call.server: question for call in calls for question in call.questions or () if is_sign_in(call)}
     response = JSONResponse(
         {
             "messages": chat.messages,
@@ -159,6 +163,7 @@ async def show(request: Request) -> Response:
             "error": chat.error,
             "to_confirm": [asdict(call) for call in held if needs_confirmation(call)],
             "with_others": [asdict(call) for call in held if not needs_confirmation(call)],
+            "to_answer": [asdict(call) for call in calls if call.questions and not is_sign_in(call)],
             "to_connect": [{"text": each.message, "href": link(each.url)} for each in asked.values()],
             "signed_out": chat.signed_out,
         }
@@ -181,6 +186,11 @@ async def say(request: Request) -> Response:
 async def confirm(request: Request) -> Response:
     user, approved = chat_of(request).user, await field_of(request, "approved", bool)
     await (user.approve if approved else user.deny)(request.path_params["call"])
+    return Response(status_code=204)
+
+
+async def answer(request: Request) -> Response:
+    await chat_of(request).user.answer(request.path_params["call"], await field_of(request, "answers", dict))
     return Response(status_code=204)
 
 
@@ -213,6 +223,7 @@ app = Starlette(
     routes=[
         Route("/chats/{chat}", show),
         Route("/chats/{chat}/messages", say, methods=["POST"]),
+        Route("/chats/{chat}/answers/{call}", answer, methods=["POST"]),
         Route("/chats/{chat}/confirmations/{call}", confirm, methods=["POST"]),
         Route("/chats/{chat}/stop", stop, methods=["POST"]),
         Route("/chats/{chat}/connections/{server}", connect, methods=["POST"]),

@@ -54,7 +54,7 @@ Conversation = Annotated[
     Field(min_length=1, max_length=200, description="The caller's own id for a chat."),
     AfterValidator(_of_one_line),
 ]
-CanAskUser = Annotated[bool | None, Field(description="The caller can put a sign-in link to the user.")]
+CanAskUser = Annotated[bool | None, Field(description="The caller can put a question or a sign-in link to the user.")]
 Headers = Annotated[dict[str, str], BeforeValidator(_of_sane_length)]
 Items = Annotated[list[dict[str, Any]], BeforeValidator(_of_sane_length)]
 
@@ -143,9 +143,10 @@ class PendingApproval:
 @dataclass(frozen=True, slots=True)
 class Question:
     id: str
-    mode: Literal["sign_in"]
+    mode: Literal["form", "url", "sign_in"]
     message: str
-    url: str
+    url: str | None = None
+    schema: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,6 +194,15 @@ class ApprovalRequest(Body):
     approved: bool
     approver: str | None = Field(None, description="The `approval.approver` that this answers.")
     reason: str | None = Field(None, max_length=1000)
+
+
+class Answer(Body):
+    action: Literal["accept", "decline", "cancel"]
+    content: dict[str, Any] | None = Field(None, description="What the user put in a form that they accept.")
+
+
+class AnswersRequest(Body):
+    answers: Annotated[dict[str, Answer], BeforeValidator(_of_sane_length)] = Field(min_length=1)
 
 
 class TurnRequest(Body):

@@ -153,7 +153,7 @@ class Admission:
         record = drafted.record
         if origin.key and tool.rule.untrusted:  # A resend is answered from its record, and sends nothing.
             await self._drafts.marks.save(caller.owner, request.conversation)
-        record.turn_id = origin.turn_id
+        record.turn_id, record.can_ask_user = origin.turn_id, bool(request.can_ask_user)
         record.text_chars, record.created_at = request.text_chars, origin.created_at or record.created_at
         if request.can_ask_user and tool.entry.user_auth == "oauth" and self._settings.oauth_redirect_uri:
             record.can_ask_for_sign_in = True

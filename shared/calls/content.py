@@ -14,7 +14,7 @@ from ..store.contents import ERASED
 from ..telemetry import audit
 from .extra_headers import renew_headers
 from .keys import fingerprint, what_was_asked
-from .record import Content, Record
+from .record import Content, Record, Round
 from .redaction import WORDS_WITHHELD, redacted
 
 UNREADABLE = "tool-gateway/unreadable"
@@ -59,6 +59,8 @@ async def for_sending(call: Record, contents: Contents) -> Record:
     """With what goes to the server opened. Raises `SealError` if that cannot be."""
     arguments = await contents.open(call.arguments, call.id, None)
     later = call.round and replace(call.round, state=await contents.open(call.round.state, call.id, None))
+    if later and later.responses:
+        later = replace(later, responses=await contents.open(later.responses, call.id, None))
     return replace(call, arguments=arguments, round=later)
 
 
@@ -73,7 +75,9 @@ async def shown(call: Record, contents: Contents, reader: Caller, now: float, *,
         seen.arguments = await open_arguments(call, contents, party)
         seen.preview = open_preview(call, contents)
     if not call.is_of(reader):
-        seen.question = None
+        seen.question = seen.round = None
+    elif call.round and call.round.asked:
+        seen.round = replace(call.round, asked=open_questions(call, contents))
     if call.result is not None:
         seen.result = await open_result(call.result, call.id, contents, party)
     if call.late_result is not None:
@@ -94,13 +98,21 @@ async def _for_an_approver(call: Record) -> Record:
 
 
 def open_preview(call: Record, contents: Contents) -> Object | None:
-    if not isinstance(call.preview, str):
-        return call.preview
+    return _open_small(call.preview, call.id, contents)
+
+
+def open_questions(call: Record, contents: Contents) -> Object | None:
+    return _open_small(call.round.asked, call.id, contents) if call.round else None
+
+
+def _open_small(value: Content | None, call_id: str, contents: Contents) -> Object | None:
+    if not isinstance(value, str):
+        return value
     try:
-        preview: Object = contents.open_inside(call.preview, call.id)
+        opened: Object = contents.open_inside(value, call_id)
     except SealError:
         return None
-    return preview
+    return opened
 
 
 def without_content(call: Record, contents: Contents) -> Record:
@@ -165,12 +177,17 @@ def _mapped(call: Record, change: Callable[[Any], str]) -> Record:
     def of_error(error: CallError | None) -> CallError | None:
         return error and replace(error, message=change(error.message))
 
+    def of_round(later: Round) -> Round:
+        return replace(
+            later, state=change(later.state), asked=optional(later.asked), responses=optional(later.responses)
+        )
+
     return replace(
         call,
         arguments=change(call.arguments),
         result=optional(call.result),
         late_result=optional(call.late_result),
-        round=call.round and replace(call.round, state=change(call.round.state)),
+        round=call.round and of_round(call.round),
         error=of_error(call.error),
         check=call.check and replace(call.check, error=of_error(call.check.error)),
         resolution=call.resolution and replace(call.resolution, note=change(call.resolution.note)),

@@ -45,6 +45,7 @@ class Drafts:
             arguments=arguments,
             headers=seal_headers(call_id, headers, sealer),
             conversation=conversation,
+            approval_seconds=(tool.rule.approval_minutes or self._approval_minutes) * 60,
             created_at=made_at or now,
             ready_at=now,
             due_at=now + self._ledger.lease,
@@ -57,7 +58,6 @@ class Drafts:
             call.fingerprint, call.arguments = await fingerprint(call, sealer), arguments | verdict.fixed
         if verdict.holds:
             call.status, call.rule = AWAITING_APPROVAL, verdict.holds[0].rule
-            call.approval_seconds = (tool.rule.approval_minutes or self._approval_minutes) * 60
             call.approval, call.holds_ahead = verdict.holds[0].until(now + call.approval_seconds), verdict.holds[1:]
         call.unredacted = exemptions(tool, verdict)
         return Prepared(call, tool, verdict=verdict)

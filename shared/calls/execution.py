@@ -129,7 +129,7 @@ class Executor:
                 outcome = Failed(Cause.SEALED, f"its arguments cannot be read: {error}", Ran.NOT_SENT)
             finally:
                 upstream.slots.release(owner)
-        audit_attempt(call, outcome, self._clock() - (call.attempts[-1].started_at if call.round else started_at))
+        audit_attempt(call, outcome, self._clock() - (call.timed_from or started_at))
         return outcome
 
     async def _guarded(
@@ -137,7 +137,7 @@ class Executor:
     ) -> Outcome:
         """Under the breaker, and a timeout that covers all the rounds of the attempt."""
         call, timeout, now = prepared.record, prepared.tool.timeout, self._clock()
-        seconds = timeout - (now - call.attempts[-1].started_at if call.round else 0)
+        seconds = timeout - (now - (call.timed_from or now))
         if seconds <= 0:
             return Failed(Cause.TIMEOUT, f"no result in {timeout:.4g} s", Ran.MAYBE)
         if refusal := upstream.breaker.refusal(time.monotonic()):
@@ -189,6 +189,7 @@ class _Sending:
                     schema,
                     self.lane.on_progress,
                     fresh=not call.repeatable,
+                    can_ask_user=call.can_ask_user and not self.prepared.verdict.redacted,
                 )
                 self.in_flight = False
             if not isinstance(outcome, Failed) or outcome.cause in met or not policy.may_resend(call, outcome):
@@ -229,6 +230,8 @@ def _request(prepared: Prepared) -> tuple[Object, dict[str, str]]:
     if call.round:
         assert isinstance(call.round.state, dict)
         params |= call.round.state
+    if call.round and call.round.responses:
+        params["inputResponses"] = call.round.responses
     if call.round and call.round.declined:
         params["inputResponses"] = {question: {"action": "decline"} for question in call.round.declined}
     return params, headers

@@ -29,7 +29,7 @@ async def attempt(
         send = states.next_send(before, clock())
         outcome = await executor.execute(prepared, Lane(_no_claim, QUEUE_SECONDS, None, deadline - send.started_at))
         call = states.settled(before, send, outcome, clock(), lease) or before
-        if call is before or call.round is None or call.ready_at >= deadline:
+        if call is before or call.round is None or not call.is_running or call.ready_at >= deadline:
             return call, LastSend(before, send, outcome)
         await asyncio.sleep(call.ready_at - clock())
         prepared = replace(prepared, record=call)

@@ -247,4 +247,5 @@ def _visible(call: Record) -> tuple[object, ...]:
         call.resolution is None,
         call.question,
         len(call.approved_before),
+        len(call.answered),
     )

@@ -1,6 +1,6 @@
 """What to do after a send that brought no result. Pure functions; docs/guarantees.md has them as a table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import assert_never
 
 from ..api.calls import CallError, FailureCode, Question
@@ -16,6 +16,7 @@ from ..upstream.outcomes import (
     Ran,
     SignIn,
 )
+from .questions import relayable
 from .record import Record, Round
 
 FIRST_RETRY_SECONDS = 0.5
@@ -36,7 +37,7 @@ class Wait:
 
 @dataclass(frozen=True, slots=True)
 class NextRound:
-    """The attempt goes on."""
+    """The attempt goes on: at once, or when its user has answered what the round has `asked`."""
 
     round: Round
     after: float
@@ -126,10 +127,14 @@ def _without_key(call: Record, outcome: Failed | NeedsInput | Deferred) -> Step:
         case Deferred():
             return _next_round(call, outcome, ())
         case NeedsInput():
+            if call.can_ask_user and (asked := relayable(outcome.questions, call.answered)):
+                step = _next_round(call, outcome, ())
+                return replace(step, round=replace(step.round, asked=asked))
             # An answer starts the tool again from its first line, so only a read gets one that no person gave.
             if call.effect == "read" and call.repeatable and not (call.round and call.round.declined):
-                return _next_round(call, outcome, outcome.questions)
-            said = "the tool asked the user a question, by elicitation/create, which the gateway does not relay"
+                return _next_round(call, outcome, tuple(outcome.questions))
+            why = "the gateway cannot relay" if call.can_ask_user else "cannot be put to them here"
+            said = f"the tool asked the user a question, by elicitation/create, which {why}"
             return Fail(CallError("input_required", said, may_have_run=True))
         case Failed():
             return _after_failure(call, outcome)
@@ -140,7 +145,7 @@ def _without_key(call: Record, outcome: Failed | NeedsInput | Deferred) -> Step:
 def _next_round(call: Record, outcome: NeedsInput | Deferred, declined: tuple[str, ...]) -> NextRound:
     number = call.round.number + 1 if call.round else 1
     pause = min(FIRST_ROUND_SECONDS * 2 ** min(number - 1, 10), MAX_ROUND_SECONDS)
-    return NextRound(Round(number, outcome.state, declined), pause)
+    return NextRound(Round(number, outcome.state, declined, since=call.round.since if call.round else None), pause)
 
 
 def _after_failure(call: Record, failed: Failed) -> Step:

@@ -123,7 +123,8 @@ class Readmission:
             call = replace(call, rule=problem.facts.get("rule"))
             return states.refused(call, problem.code, problem.detail, self._ledger.clock()) or call
         checked.turn_id, checked.text_chars = call.turn_id, call.text_chars
-        checked.can_ask_for_sign_in, checked.dropped_nulls = True, tuple(dropped) or None
+        checked.can_ask_for_sign_in = checked.can_ask_user = True
+        checked.dropped_nulls = tuple(dropped) or None
         if dialect and not checked.repeatable:
             try:
                 found = await self._twins.resolve(checked, call.turn_id, may_join=False)

@@ -1,7 +1,7 @@
 """The record of a call. For a durable call it is stored, and is the truth; an inline call's never leaves memory."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import ClassVar, Literal
 
@@ -12,6 +12,7 @@ from ..auth import Caller
 from ..jsontext import Object
 from ..registry.fields import MANAGER
 from .listing import Filing
+from .questions import shown
 
 ID = re.compile(r"[0-9a-f]{32}")
 """Of a call, or a turn."""
@@ -47,6 +48,12 @@ class Round:
     state: Content
     declined: tuple[str, ...] = ()
     """The ids of the questions that it declines."""
+    asked: Content | None = None
+    """The questions that wait for the user, as `questions.relayable` has them."""
+    responses: Content | None = None
+    """The user's answers, by the server's ids."""
+    since: float | None = None
+    """When the user last answered. The attempt's timeout starts again then."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +153,7 @@ class Record(HasStatus):
     approved_before: tuple[Approval, ...] = ()
     holds_ahead: tuple[Hold, ...] = ()
     approval_seconds: float = 0
-    """How long each approver has."""
+    """How long each approver has, and its user for each question."""
     preview: Content | None = None
     rule: str | None = None
     """The last that held or refused it."""
@@ -154,11 +161,14 @@ class Record(HasStatus):
     """None if no rule has asked."""
     unredacted: tuple[str, ...] = ()
     """Fields that an `Unless` shows to its user, and so not to an approver."""
+    can_ask_user: bool = False
+    answered: dict[str, str] = field(default_factory=dict)
+    """A digest of the answer to each question so far, by the id that its caller was given."""
     can_ask_for_sign_in: bool = False
     """Its caller can put a link to the user, and its server has one."""
     provisional: Provisional | None = None
     question: Question | None = None
-    """While it is `awaiting_input`, which is until `due_at` at the latest."""
+    """Its sign-in, while it is `awaiting_input` for that, which is until `due_at` at the latest."""
 
     ready_at: float = 0
     """The next send starts no sooner."""
@@ -238,6 +248,16 @@ class Record(HasStatus):
         """For an audit record."""
         return self.caller.facts() | {"call": self.id, "server": self.server, "tool": self.tool}
 
+    @property
+    def timed_from(self) -> float | None:
+        """When its attempt's timeout began, if that was before this round."""
+        return (self.round.since or self.attempts[-1].started_at) if self.round else None
+
+    def _questions(self) -> list[Question] | None:
+        if self.round and isinstance(self.round.asked, dict):
+            return shown(self.round.asked)
+        return [self.question] if self.question else None
+
     def as_call(self, now: float, *, durable: bool = True) -> Call:
         """For a record whose content is open."""
         pending = None
@@ -268,7 +288,7 @@ class Record(HasStatus):
             conversation=self.conversation,
             settled_by=self.settled_by,
             resolution=self.resolution,
-            questions=[self.question] if self.question else None,
+            questions=self._questions(),
         )
 
 

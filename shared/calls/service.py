@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..api.calls import Call, CallRequest
 from ..api.limits import DEFAULT_WAIT_SECONDS
-from ..api.statuses import RUNNING
+from ..api.statuses import AWAITING_INPUT, RUNNING
 from ..auth import Caller
 from ..errors import Problem
 from ..store import Stored, StoreError
@@ -92,7 +92,7 @@ class Calls:
         """When it has ended, or has a question that is new."""
 
         def is_news(call: Record) -> bool:
-            return not call.is_open or call.question not in (None, stored.value.question)
+            return not call.is_open or (call.status == AWAITING_INPUT and call.run != stored.value.run)
 
         stored = await self.find(caller, call_id)
         (call,) = await self.wait(caller.owner, [stored], wait, lambda calls: is_news(*calls))

@@ -58,7 +58,7 @@ async def after_failed_sign_in(ledger: Ledger, caller: Caller, callback_url: str
     said = parse_qs(callback_url.partition("?")[2])
 
     def transition(call: Record) -> Record | None:
-        if not call.question or parse_qs(call.question.url.partition("?")[2]).get("state") != said.get("state"):
+        if not call.question or parse_qs((call.question.url or "").partition("?")[2]).get("state") != said.get("state"):
             return None
         if said.get("error") == ["access_denied"]:
             return states.refused(call, "sign_in_required", "the user did not agree to sign in", ledger.clock())

@@ -33,6 +33,7 @@ from typing import NamedTuple, assert_never
 from ..api.calls import CallError, FailureCode, Progress
 from ..api.statuses import AWAITING_APPROVAL, AWAITING_INPUT, CANCELLED, COMPLETED, FAILED, RUNNING, Status
 from ..errors import ProblemCode
+from ..jsontext import Object
 from ..upstream import Cause, Completed, Deferred, Failed, NeedsInput, Outcome, Ran
 from .policy import EXPIRY_SECONDS, SIGN_IN_SECONDS, Ask, Fail, NextRound, Retry, Wait, cause_of, decide
 from .record import AttemptEntry, Check, Claim, Record
@@ -107,7 +108,7 @@ def expired(call: Record, now: float) -> Record | None:
     if call.status == AWAITING_APPROVAL and call.approval and now > call.approval.expires_at:
         return refused(call, "expired", "nobody approved it in time", now)
     if call.status == AWAITING_INPUT and now > call.due_at:
-        return refused(call, "expired", "the user did not sign in in time", now)
+        return refused(call, "expired", f"the user did not {'sign in' if call.question else 'answer'} in time", now)
     if call.is_running and call.check is None and now > call.ready_at + EXPIRY_SECONDS:
         return refused(call, "expired", f"it could not be sent within {EXPIRY_SECONDS // 60} minutes", now)
     return None
@@ -171,9 +172,19 @@ def decided(call: Record, approved: bool, by: str, reason: str | None, now: floa
 
 
 def resumed(call: Record, now: float, lease: float) -> Record | None:
-    if call.status != AWAITING_INPUT:
+    """Its sign-in is over."""
+    if call.status != AWAITING_INPUT or call.question is None:
         return None
     return replace(call, status=RUNNING, question=None, ready_at=now, due_at=now + lease)
+
+
+def answered(call: Record, responses: Object, digests: dict[str, str], now: float, lease: float) -> Record | None:
+    if call.status != AWAITING_INPUT or call.round is None or now > call.due_at:
+        return None
+    later = replace(call.round, asked=None, responses=responses, since=now)
+    return replace(
+        call, status=RUNNING, round=later, answered=call.answered | digests, ready_at=now, due_at=now + lease
+    )
 
 
 def admitted(call: Record, checked: Record) -> Record | None:
@@ -214,14 +225,18 @@ def _stepped(
     match step := decide(call, outcome):
         case Wait():
             return None
-        case Ask():  # Its orchestration ends here, so the next needs a number of its own.
-            call = replace(call, attempts=attempts[:-1], claim=None, round=None, progress=None, run=call.run + 1)
-            return replace(call, status=AWAITING_INPUT, question=step.question, due_at=now + SIGN_IN_SECONDS)
+        case Ask():
+            call = replace(call, attempts=attempts[:-1], round=None, question=step.question)
+            return _waiting(call, now + min(SIGN_IN_SECONDS, call.approval_seconds))
         case Fail():
             return _failed(call, _closed(attempts, now, cause), step.error, now, lease)
         case Retry():
             call = replace(call, attempts=_closed(attempts, now, cause), round=None, progress=None)
             call = replace(call, resent_since=call.resent_since or now) if ran and call.key_place else call
+        case NextRound() if step.round.asked:
+            return _waiting(
+                replace(call, attempts=attempts, round=step.round, may_have_run=True), now + call.approval_seconds
+            )
         case NextRound():
             call = replace(call, attempts=attempts, round=step.round)
         case _:
@@ -229,10 +244,15 @@ def _stepped(
     return replace(call, claim=None, may_have_run=ran, ready_at=now + step.after, due_at=now + step.after + lease)
 
 
+def _waiting(call: Record, until: float) -> Record:
+    """Its orchestration ends here, so the next needs a number of its own."""
+    return replace(call, status=AWAITING_INPUT, claim=None, progress=None, run=call.run + 1, due_at=until)
+
+
 def _failed(call: Record, attempts: _Attempts, error: CallError, now: float, lease: float) -> Record:
     if not (error.may_have_run and call.has_verify):
         return ended(call, FAILED, now, attempts, error=error)
-    call = replace(call, attempts=attempts, claim=None, round=None, may_have_run=True)
+    call = replace(call, status=RUNNING, attempts=attempts, claim=None, round=None, question=None, may_have_run=True)
     return replace(call, check=Check(now, error), progress=_CHECKING, ready_at=now, due_at=now + lease)
 
 

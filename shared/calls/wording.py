@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ..api.calls import Call, CallError
+from ..api.statuses import AWAITING_INPUT
 from ..catalog.names import BUILTIN_PREFIX
 from ..errors import Problem
 from ..jsontext import Object
@@ -120,6 +121,8 @@ def explain_wait(call: Call) -> str:
         who = describe_approver(call.approval.approver)
         why = f" ({call.approval.reason.rstrip('.')})" if call.approval.reason else ""
         state = f"has not run: it is waiting for {who} to approve it{why}, which you cannot do. Tell the user"
+    elif call.status == AWAITING_INPUT and not (call.questions and call.questions[0].mode == "sign_in"):
+        state = "is waiting for the user to answer the tool's own question, which you cannot do for them. Tell the user"
     elif call.questions:
         state = "has not run: it is waiting for the user to sign in, and will then go on by itself. Tell the user"
     return f'The call {state}. Do not make it again. For its result, call {READ_RESULT} with handle "{call.id}".'

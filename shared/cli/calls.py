@@ -13,7 +13,7 @@ from .connection import Target, remote
 from .output import fail, parse_arguments, plain, pretty, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from ..client import Call, Progress
+    from ..client import Call, Client, Progress
     from ..client.models import PendingApproval
 
 commands = typer.Typer()
@@ -71,6 +71,7 @@ def call(
     tool: str,
     arguments: Annotated[str, typer.Argument(help="A JSON object.")] = "{}",
     key: Annotated[str | None, typer.Option(help="An idempotency key, to make running this again safe.")] = None,
+    ask: Annotated[bool, typer.Option(help="Let the tool ask you questions, for `answer`.")] = False,
 ) -> None:
     """Call a tool, show its progress, and print its result. To have progress, even a read is made durable."""
 
@@ -85,7 +86,9 @@ def call(
     with target.client() as client:
         client.request("GET", "me")  # So that a gateway which is not there is not taken for one that died in mid-call.
         try:
-            made = client.call_tool(tool, parse_arguments(arguments), idempotency_key=key, on_progress=show)
+            made = client.call_tool(
+                tool, parse_arguments(arguments), idempotency_key=key, on_progress=show, can_ask_user=ask
+            )
         except (Unanswered, KeyboardInterrupt) as error:
             fail(f"{str(error).rstrip('.') or 'Interrupted'}. {again}", as_json=target.json)
     _show(made, target)
@@ -118,11 +121,39 @@ def _to_decide(asked: "PendingApproval") -> str:
 def approve(target: Target, call_id: CallId, reason: str | None = None) -> None:
     """Let a held call run, and print its result."""
     with target.client() as client:
-        approved = client.approve(call_id, reason)
-        while approved.is_running:  # `wait_for_call` would also sit through a sign-in, and say nothing of it.
-            time.sleep(_POLL_SECONDS)
-            approved = client.get_call(approved.id)
-    _show(approved, target)
+        _show(_while_running(client, client.approve(call_id, reason)), target)
+
+
+@commands.command()
+@remote
+def answer(
+    target: Target,
+    call_id: CallId,
+    contents: Annotated[list[str] | None, typer.Argument(help="A JSON object for each form, in order.")] = None,
+    decline: Annotated[bool, typer.Option(help="Refuse to answer.")] = False,
+) -> None:
+    """Answer a call's questions, and print its result."""
+    with target.client() as client:
+        questions = [each for each in client.get_call(call_id).questions or () if each.mode != "sign_in"]
+        forms = [each.id for each in questions if each.mode == "form"]
+        if not questions:
+            fail("That call has no question for you.", as_json=target.json)
+        if not decline and len(contents or ()) != len(forms):
+            fail(f"Give {len(forms)} JSON objects, one for each form; or --decline.", as_json=target.json)
+        answers: dict[str, dict[str, object]] = {
+            q.id: {"action": "decline" if decline else "accept"} for q in questions
+        }
+        for form, content in zip(forms, contents or (), strict=False):
+            answers[form]["content"] = parse_arguments(content)
+        _show(_while_running(client, client.answer(call_id, answers)), target)
+
+
+def _while_running(client: "Client", call: "Call") -> "Call":
+    """`wait_for_call` would also sit through a question, and say nothing of it."""
+    while call.is_running:
+        time.sleep(_POLL_SECONDS)
+        call = client.get_call(call.id)
+    return call
 
 
 @commands.command()
@@ -145,8 +176,13 @@ def _show(call: "Call", target: Target, expected: Status = COMPLETED) -> None:
     result = call.result or {}
     if target.json:
         print_json(call)
+    elif call.questions and call.questions[0].mode != "sign_in":
+        for question in call.questions:
+            say(f"{call.server} asks: {question.message}")
+            say(question.url or pretty(question.schema))
+        say(f"To go on: tool-gateway answer {call.id}")
     elif call.status == AWAITING_INPUT:
-        say(f"Call {call.id} is waiting for the user who made it to sign in, and then goes on by itself.")
+        say(f"Call {call.id} is waiting for the user who made it{' to sign in' if call.questions else ''}.")
         _say_how_to_connect(call.server)
     elif call.approval:
         people = {"user": "you", "user.manager": call.approval.manager}

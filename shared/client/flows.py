@@ -88,7 +88,7 @@ class Flows:
     ) -> Flow[Call]:
         """The call, once it has ended or waits for a person. With `on_progress` it is always durable.
 
-        With `can_ask_user`, a call whose user must sign in waits for that, and has the link in `questions`.
+        With `can_ask_user`, a call whose user must sign in or answer something waits for that, and has `questions`.
         """
         body = {
             "tool": tool,
@@ -131,6 +131,11 @@ class Flows:
 
     def _deny(self, call_id: str, reason: str | None = None) -> Flow[Call]:
         return (yield from self._decide(call_id, False, reason))
+
+    def _answer(self, call_id: str, answers: Mapping[str, Mapping[str, Any]]) -> Flow[Call]:
+        """Give the user's `{"action", "content"}` for each of a call's questions, by its id. It returns at once."""
+        body = {"answers": {id: dict(answer) for id, answer in answers.items()}}
+        return (yield from self._typed(Call, Send("POST", f"calls/{_part(call_id)}/answers", body)))
 
     def _run_turn(
         self,

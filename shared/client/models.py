@@ -57,9 +57,10 @@ class PendingApproval:
 class Question:
     id: str
     mode: str
-    """`sign_in`: the user must go to `url`."""
+    """`form`, with a `schema`; or `url` or `sign_in`, where the user must go to `url`. A sign-in takes no answer."""
     message: str
-    url: str
+    url: str | None = None
+    schema: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)

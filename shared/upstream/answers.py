@@ -120,7 +120,7 @@ def outcome_of(result: Object) -> Completed | NeedsInput | Deferred:
             asks = (each.get("method") if isinstance(each, dict) else "input" for each in requests.values())
             methods = {each if isinstance(each, str) else "input" for each in asks}
             if methods == {"elicitation/create"}:
-                return NeedsInput(tuple(requests), {} if state is None else {"requestState": state})
+                return NeedsInput(requests, {} if state is None else {"requestState": state})
             asked = ", ".join(sorted(methods))
             raise in_doubt(Cause.REFUSED, f"the tool asked for {asked}, which the gateway does not relay")
         case "input_required", requests, state if not requests and state is not None:

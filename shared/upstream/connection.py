@@ -56,9 +56,12 @@ class Connection:
         on_progress: Callable[[Progress], None] | None,
         *,
         fresh: bool,
+        can_ask_user: bool,
     ) -> Outcome:
         """Send `tools/call`, once. `fresh` takes a new connection."""
         exchange = Exchange(self._transport, session, credentials, on_progress)
+        if can_ask_user and session.is_modern:
+            params = params | {"_meta": params.get("_meta", {}) | protocol.CAN_ASK_USER}
         session.in_use += 1
         try:
             routing = protocol.routing_headers(params, mirrored_schema) if session.is_modern else {}

@@ -87,7 +87,7 @@ class Exchange:
             meta["traceparent"] = headers["traceparent"]
         if self._session.is_modern:
             headers["Mcp-Method"] = method
-            meta |= protocol.MODERN_META
+            meta = protocol.MODERN_META | meta
         message = {
             "jsonrpc": "2.0",
             "id": self._id,

@@ -145,8 +145,8 @@ class Failed:
 class NeedsInput:
     """The tool ran as far as questions for the user. Answering them starts it again from its first line."""
 
-    questions: tuple[str, ...]
-    """Their ids."""
+    questions: Object
+    """Each `elicitation/create` request, by its id."""
     state: Object | str
 
 

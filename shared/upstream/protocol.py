@@ -26,6 +26,7 @@ MODERN_META = {
     "io.modelcontextprotocol/clientInfo": CLIENT_INFO,
     "io.modelcontextprotocol/clientCapabilities": {},
 }
+CAN_ASK_USER: Object = {"io.modelcontextprotocol/clientCapabilities": {"elicitation": {"form": {}, "url": {}}}}
 
 _PLAIN_NAME = re.compile(r"[\w./-]+", re.ASCII)
 

@@ -1,7 +1,17 @@
 """Making a call, and following it."""
 
-from ...api.calls import ApprovalRequest, Call, CallList, CallRequest, ConversationQuery, ListQuery, OwnCalls, WaitQuery
-from ...calls import Origin, approvals
+from ...api.calls import (
+    AnswersRequest,
+    ApprovalRequest,
+    Call,
+    CallList,
+    CallRequest,
+    ConversationQuery,
+    ListQuery,
+    OwnCalls,
+    WaitQuery,
+)
+from ...calls import Origin, answering, approvals
 from ...operations.own_work import own_calls
 from ..http import Reply, Request, route
 
@@ -55,3 +65,11 @@ async def decide_call(request: Request, body: ApprovalRequest) -> Call:
     stored = await gateway.calls.find(caller, request.param("id"))
     decided = await approvals.decide(gateway.ledger, caller, stored, body)
     return await gateway.calls.show(decided, caller)
+
+
+@route("POST", "api/v1/calls/{id}/answers", {200: Call}, starts_calls=True)
+async def answer_call(request: Request, body: AnswersRequest) -> Call:
+    """Answer all of a call's questions, as its user. The same answers again are harmless."""
+    gateway, caller = request.gateway, request.caller
+    stored = await gateway.calls.find(caller, request.param("id"))
+    return await gateway.calls.show(await answering.answer(gateway.ledger, caller, stored, body), caller)

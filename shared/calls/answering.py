@@ -1,0 +1,58 @@
+"""A user's answers to a tool's questions. They go into the record, and the next round takes them to the server."""
+
+from .. import jsontext
+from ..api.calls import Answer, AnswersRequest
+from ..auth import Caller
+from ..errors import Problem
+from ..jsontext import Object
+from ..schemas import check_bounded, mend, size_of, usable
+from ..store import Stored
+from ..telemetry import audit
+from ..text import one_line
+from . import states
+from .content import open_questions
+from .ledger import Ledger
+from .questions import MAX_BYTES
+from .record import Record
+
+
+async def answer(ledger: Ledger, caller: Caller, stored: Stored[Record], body: AnswersRequest) -> Record:
+    """The same answers again are harmless."""
+    call = stored.value
+    if not call.is_of(caller):
+        raise Problem("forbidden", "Only the user who made a call can answer its questions.")
+    given = {id: each.model_dump(exclude_none=True) for id, each in body.answers.items()}
+    if size_of(given) > MAX_BYTES:
+        raise Problem("too_large", f"The answers are limited to {MAX_BYTES // 2**10} KiB.")
+    digests = {id: jsontext.value_digest(call.id, each) for id, each in given.items()}
+    if (asked := open_questions(call, ledger.contents)) and call.answered.keys().isdisjoint(given):
+        responses = await _responses(asked, body.answers)
+
+        def transition(latest: Record) -> Record | None:
+            is_same_round = latest.run == call.run
+            return states.answered(latest, responses, digests, ledger.clock(), ledger.lease) if is_same_round else None
+
+        stored, applied = await ledger.change(stored, transition)
+        if applied:
+            actions = sorted({each.action for each in body.answers.values()})
+            audit("answer", **{**call.facts(), **caller.facts()}, outcome=",".join(actions))
+    if digests.items() <= stored.value.answered.items():
+        return stored.value
+    if stored.value.answered.keys() & given.keys():
+        raise Problem("conflict", "That question has already been given another answer.")
+    why = "waits for a sign-in" if stored.value.question else "has no question that can still be answered"
+    raise Problem("conflict", f"This call {why}.")
+
+
+async def _responses(asked: Object, answers: dict[str, Answer]) -> Object:
+    """By the server's own ids."""
+    if answers.keys() != asked.keys():
+        raise Problem("invalid_request", f"answers: give one for each question: {one_line(', '.join(asked), 500)}.")
+    responses: Object = {}
+    for id, question in asked.items():
+        response: Object = {"action": answers[id].action}
+        if question["mode"] == "form" and answers[id].action == "accept":
+            response["content"] = content = answers[id].content or {}
+            await check_bounded(usable(mend(question["schema"])), content, size_of(content))
+        responses[question["key"]] = response
+    return responses

@@ -1,0 +1,50 @@
+"""A tool's questions for its user: which can be relayed, and how they are shown. No I/O."""
+
+from collections.abc import Collection
+from typing import Any
+
+from .. import jsontext
+from ..api.calls import Question
+from ..jsontext import Object
+from ..schemas import SchemaError, mend, usable
+
+MAX_QUESTIONS = 20
+MAX_BYTES = 24 * 2**10
+"""Of one round's questions, and of its answers."""
+
+
+def relayable(requests: Object, answered: Collection[str]) -> Object | None:
+    """Each question by the id that the caller gets, with the server's own as `key`. None if any cannot be put.
+
+    An id is never given out twice in a call, so an answer that is sent again cannot be taken for the next question's.
+    """
+    if not requests or len(requests) > MAX_QUESTIONS or not jsontext.is_small(requests):
+        return None
+    asked: Object = {}
+    for key, request in requests.items():
+        if (question := _question(request.get("params"))) is None:
+            return None
+        public = key
+        while public in answered or public in asked:
+            public += f".{len(answered)}"
+        asked[public] = question | {"key": key}
+    return asked if len(jsontext.dumps(asked)) <= MAX_BYTES else None
+
+
+def shown(asked: Object) -> list[Question]:
+    return [
+        Question(id, each["mode"], each["message"], each.get("url"), each.get("schema")) for id, each in asked.items()
+    ]
+
+
+def _question(params: Any) -> Object | None:
+    match params:
+        case {"mode": "url", "message": str(message), "url": str(url)} if url.startswith(("https://", "http://")):
+            return {"mode": "url", "message": message, "url": url}
+        case {"message": str(message), "requestedSchema": dict(schema)} if params.get("mode") in (None, "form"):
+            try:
+                usable(mend(schema))
+            except SchemaError:
+                return None
+            return {"mode": "form", "message": message, "schema": schema}
+    return None
