@@ -51,6 +51,7 @@ NAMES = ["create", "get", *RULES]
 TOOLS = build_server(
     ENTRY, Listing([tool(name) for name in NAMES]), {("s", name): name for name in NAMES}, SETTINGS, None
 ).tools
+FORM = {"message": "Which?", "requestedSchema": {"type": "object"}}
 FATES = ["ok", "refused", "lost before", "lost after", "delayed"]
 
 REFUSALS = ["401", "429", "a plain 400", "the session is lost"]
@@ -248,6 +249,8 @@ class Server:
         """By call. A key that it has seen before has none."""
         self.too_late = set()
         """The calls whose effect could be read only after `AfterSeconds`, which no check can allow for."""
+        self.heard = []
+        """The answers to its questions."""
         self._visible_at = {}
         self._world, self._sessions, self._ids = world, set(), itertools.count()
 
@@ -300,7 +303,9 @@ class Server:
         approval = self._world.documents("calls/").get(call_id, {}).get("approval", {})
         if params["name"] == "create_held" and approval.get("decision") != "approved":
             self._world.violations.append("a call ran unapproved")
-        if params["name"] != "get" and (call_id is None or "inputResponses" in params):
+        responses = list(params.get("inputResponses", {}).values())
+        self.heard += responses
+        if params["name"] != "get" and (call_id is None or any("content" not in each for each in responses)):
             self._world.violations.append("a write ran inline, or with an answer that no person gave")
 
     def _answer(self, answer, message, data):
@@ -318,7 +323,7 @@ class Server:
                 stream = {"Content-Type": "text/event-stream"}
                 return Response(200, message, {"error": {"code": -32020}}, stream, lambda text: f"data: {text}\n\n")
             case "a question":
-                asked = {"inputRequests": {"q": {"method": "elicitation/create"}}}
+                asked = {"inputRequests": {"q": {"method": "elicitation/create", "params": FORM}}}
                 return Response(200, message, {"result": another_round | asked})
             case "only its state":
                 return Response(200, message, {"result": another_round})

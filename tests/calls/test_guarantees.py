@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from shared.api.calls import CallRequest, TurnRequest
+from shared.api.calls import AnswersRequest, ApprovalRequest, CallRequest, TurnRequest
 from shared.auth import Caller
-from shared.calls import Origin, approvals
+from shared.calls import Origin, answering, approvals
 from shared.calls.twins import DOUBT_SECONDS
 from shared.errors import Problem
 
@@ -40,6 +40,7 @@ class Guarantees(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.world, self.requests, self.told = World(), {}, []
+        self.can_ask_user, self.answers_refused, self.answers_given = False, [], 0
         self.world.on_create, self.world.on_remove = self.check_new_call, self.check_removal
 
     @property
@@ -47,10 +48,14 @@ class Guarantees(RuleBasedStateMachine):
         return self.world.documents("calls/")
 
     @initialize(
-        tools=st.lists(st.sampled_from(NAMES), min_size=1, max_size=2), answers=ANSWERS, edge=EDGES, steps=STEPS
+        can_ask_user=st.booleans(),
+        tools=st.lists(st.sampled_from(NAMES), min_size=1, max_size=2),
+        answers=ANSWERS,
+        edge=EDGES,
+        steps=STEPS,
     )
-    def first_request(self, tools, answers, edge, steps):
-        self.tools = tools
+    def first_request(self, tools, answers, edge, steps, can_ask_user=False):
+        self.tools, self.can_ask_user = tools, can_ask_user
         self.world.server.script += answers
         self.send(edge, 25, ["ok", "ok", *steps])
 
@@ -66,13 +71,15 @@ class Guarantees(RuleBasedStateMachine):
             for n, name in enumerate(self.tools)
         ]
 
+        options = {"wait_seconds": wait, "can_ask_user": self.can_ask_user and edge != "mcp"}
+
         async def submit(gateway):
             try:
                 if edge.startswith("turn"):
-                    request = TurnRequest(format="openai", tool_calls=[*written, written[0]], wait_seconds=wait)
+                    request = TurnRequest(format="openai", tool_calls=[*written, written[0]], **options)
                     self.told += (await gateway.turns.submit(caller, request, "key" if "key" in edge else None)).calls
                 else:
-                    request = CallRequest(tool=self.tools[0], arguments={"n": 0}, wait_seconds=wait)
+                    request = CallRequest(tool=self.tools[0], arguments={"n": 0}, **options)
                     origin = Origin(edge, "key" if edge == "rest" else None)
                     self.told.append(await gateway.calls.submit(caller, request, origin))
             except Problem as problem:
@@ -126,9 +133,34 @@ class Guarantees(RuleBasedStateMachine):
                 self.told.append(await gateway.calls.cancel(OWNER, call_id))
             else:
                 stored = await gateway.calls.find(OWNER, call_id)
-                await approvals.decide(gateway.ledger, OWNER, stored, action == "approve", None)
+                await approvals.decide(gateway.ledger, OWNER, stored, ApprovalRequest(approved=action == "approve"))
 
         self.drive(self.world.spawn(decide), steps)
+
+    @property
+    def asking(self):
+        return [call_id for call_id, record in self.records.items() if record["status"] == "awaiting_input"]
+
+    @precondition(lambda self: self.asking)
+    @rule(choice=CHOICE, racers=st.lists(STEPS, min_size=1, max_size=3))
+    def answer(self, choice, racers):
+        """Each answer is unlike any other. One that stalls meets the others, a cancel, or the next question."""
+
+        async def give(gateway):
+            self.answers_given += 1
+            answer = {"action": "accept", "content": {"n": self.answers_given}}
+            stored = await gateway.calls.find(OWNER, call_id)
+            if questions := (await gateway.calls.show(stored.value, OWNER)).questions:
+                try:
+                    await answering.answer(
+                        gateway.ledger, OWNER, stored, AnswersRequest(answers={questions[0].id: answer})
+                    )
+                except Problem:
+                    self.answers_refused.append(answer)
+
+        call_id = self.asking[choice % len(self.asking)]
+        for steps in racers:
+            self.drive(self.world.spawn(give), steps)
 
     @precondition(lambda self: self.world.documents("turns/"))
     @rule(cancel=st.booleans(), steps=STEPS)
@@ -191,6 +223,8 @@ class Guarantees(RuleBasedStateMachine):
     def no_write_runs_twice_and_none_that_ran_is_said_not_to_have(self):
         server, records = self.world.server, self.records
         assert self.world.violations == []
+        given = [each for each in server.heard if "content" in each]
+        assert all(given.count(each) == 1 and each not in self.answers_refused for each in given)
         for (call_id, _), count in server.runs.items():
             assert count == 1 or call_id is None or records[call_id]["tool"] in ("get", "create_keyed", "create_both")
         for call_id, record in records.items():
@@ -266,4 +300,23 @@ def test_with_a_key_or_a_check_every_doubt_ends_in_the_truth(name, answer, crash
     expected = ("completed", None) if machine.world.server.effects[call_id] else ("failed", "not_applied")
     assert (record["status"], record.get("error", {}).get("code")) == expected
     assert name == "create_checked" or record["status"] == "completed"
+    machine.teardown()
+
+
+@pytest.mark.parametrize("rival", ["an answer", "a cancel"])
+@pytest.mark.parametrize("stalled_after", range(3))
+@pytest.mark.parametrize("name", ["create", "create_checked"])
+def test_an_answer_that_stalls_at_each_step_and_meets_a_rival(name, stalled_after, rival):
+    machine, smooth = Guarantees(), ["ok"] * 30
+    machine.first_request([name], ["a question", "a question"], "rest", smooth, can_ask_user=True)
+    machine.run_without_faults(1)
+    machine.answer(0, [smooth[:stalled_after]])
+    if rival == "a cancel":
+        machine.decide(0, "cancel", smooth)
+    elif machine.asking:
+        machine.answer(0, [smooth])
+    machine.deliver_any_number_of_times(0, [smooth, smooth]) if machine.world.jobs else None
+    machine.run_without_faults(1)
+    # One that had not yet read the first question answers the second.
+    assert len(machine.world.server.heard) in ((1, 2) if rival == "an answer" else (0,))
     machine.teardown()
