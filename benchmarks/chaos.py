@@ -7,7 +7,6 @@ meets and the order of the kills; the timing is the machine's.
 import argparse
 import asyncio
 import json
-import math
 import random
 import statistics
 import sys
@@ -56,7 +55,6 @@ class Chaos:
     def __init__(self, calls, users, kills, seed, lease, reconnect_after):
         self.calls, self.users, self.kills, self.seed, self.lease = calls, users, kills, seed, lease
         self.answers, self.tries, self.injected = {}, Counter(), Counter()
-        self.sign_ins_at_first_try, self.with_another_sign_in = {}, set()
         self.crossed, self.reconnect_after = 0, reconnect_after
 
     @property
@@ -110,7 +108,6 @@ class Chaos:
         named = {arguments["user"], seen.headers["X-User-Email"], server.sessions.get(session, arguments["user"])}
         self.crossed += len(named) > 1 or seen.headers.get("Cookie") != (session and f"affinity={session}")
         self.tries[arguments["n"]] += 1
-        self.sign_ins_at_first_try.setdefault(arguments["n"], self.issuers.sign_ins[arguments["user"]])
         chance = random.Random(f"{self.seed} {arguments['n']} {self.tries[arguments['n']]}")
         if chance.random() < FAULT_RATE:
             faults = MODERN_FAULTS if server.name == "modern" else FAULTS  # Its callers cannot ask a user.
@@ -129,8 +126,6 @@ class Chaos:
         for n in range(number, self.calls, self.users):
             tool = f"{chance.choice(self.servers).name}__{chance.choice(MIX)}"
             self.answers[n] = call = await user.call_tool(tool, {"n": n, "user": email})
-            if call.server == OAUTH and self.sign_ins_at_first_try.get(n, math.inf) < self.issuers.sign_ins[email]:
-                self.with_another_sign_in.add(call.id)
             if call.result and call.settled_by != "verify":
                 said = call.result["structuredContent"]
                 self.crossed += (said["user"], said["arguments"]["user"], said["arguments"]["n"]) != (email, email, n)
@@ -178,7 +173,11 @@ class Chaos:
         }
         completed = [n for calls in made.values() for n, call in calls.items() if call.result]
         # A new sign-in may be to another account, which knows neither the key nor the write. So those must be unknown.
-        unsettled = {call.id for call in (*unknown["keyed"], *unknown["checked"])}
+        unsettled = [*unknown["keyed"], *unknown["checked"]]
+        excused = [call for call in unsettled if call.server == OAUTH and "signed in again" in call.error.message]
+        assert len(excused) <= self.issuers.facts()["oauth: later sign-ins"]
+        for call in unsettled:
+            print(f"{call.tool}: {call.error.message}", file=sys.stderr)
         violations = {
             "Repeated writes": sum(count > 1 for count in writes.values()),
             "Accepted calls without a final state": records["running"]
@@ -188,7 +187,7 @@ class Chaos:
                 writes[n] > 0 and not error.may_have_run for n, error in errors.items()
             ),
             "Writes that were said to have run, but had not": sum(writes[n] == 0 for n in completed),
-            "Keyed or checked writes left unknown": len(unsettled - self.with_another_sign_in),
+            "Keyed or checked writes left unknown": len(unsettled) - len(excused),
             "Plain writes in doubt that are not on the list": sum(call.id not in listed for call in unknown["plain"]),
         }
         facts = {
@@ -196,9 +195,7 @@ class Chaos:
             "Durable records": records.total(),
             "Writes run": len(writes),
             "Kills": self.kills,
-            "Keyed or checked writes unknown because their user signed in again meanwhile": len(
-                unsettled & self.with_another_sign_in
-            ),
+            "Keyed or checked writes unknown because their user signed in again meanwhile": len(excused),
         }
         for kind, calls in made.items():
             settled = sum(call.settled_by is not None for call in calls.values())

@@ -10,9 +10,9 @@ from ..store import Stored
 from ..telemetry import audit
 from ..text import one_line
 from . import states
-from .content import open_questions
+from .content import open_answered, open_questions
 from .ledger import Ledger
-from .questions import MAX_BYTES
+from .questions import MAX_BYTES, label_of
 from .record import Record
 
 
@@ -24,8 +24,8 @@ async def answer(ledger: Ledger, caller: Caller, stored: Stored[Record], body: A
     given = {id: each.model_dump(exclude_none=True) for id, each in body.answers.items()}
     if size_of(given) > MAX_BYTES:
         raise Problem("too_large", f"The answers are limited to {MAX_BYTES // 2**10} KiB.")
-    digests = {id: jsontext.value_digest(call.id, each) for id, each in given.items()}
-    if (asked := open_questions(call, ledger.contents)) and call.answered.keys().isdisjoint(given):
+    digests = {label_of(id): jsontext.value_digest(call.id, each) for id, each in given.items()}
+    if (asked := open_questions(call, ledger.contents)) and call.answered.keys().isdisjoint(digests):
         responses = await _responses(asked, body.answers)
 
         def transition(latest: Record) -> Record | None:
@@ -36,9 +36,9 @@ async def answer(ledger: Ledger, caller: Caller, stored: Stored[Record], body: A
         if applied:
             actions = sorted({each.action for each in body.answers.values()})
             audit("answer", **{**call.facts(), **caller.facts()}, outcome=",".join(actions))
-    if digests.items() <= stored.value.answered.items():
+    if digests.items() <= open_answered(stored.value, ledger.contents).items():
         return stored.value
-    if stored.value.answered.keys() & given.keys():
+    if stored.value.answered.keys() & digests.keys():
         raise Problem("conflict", "That question has already been given another answer.")
     why = "waits for a sign-in" if stored.value.question else "has no question that can still be answered"
     raise Problem("conflict", f"This call {why}.")

@@ -105,6 +105,10 @@ def open_questions(call: Record, contents: Contents) -> Object | None:
     return _open_small(call.round.asked, call.id, contents) if call.round else None
 
 
+def open_answered(call: Record, contents: Contents) -> dict[str, str]:
+    return {label: _open_text(digest, call.id, contents) for label, digest in call.answered.items()}
+
+
 def _open_small(value: Content | None, call_id: str, contents: Contents) -> Object | None:
     if not isinstance(value, str):
         return value
@@ -195,4 +199,5 @@ def _mapped(call: Record, change: Callable[[Any], str]) -> Record:
         approval=call.approval and replace(call.approval, reason=optional(call.approval.reason)),
         approved_before=tuple(replace(each, reason=optional(each.reason)) for each in call.approved_before),
         preview=optional(call.preview),
+        answered={label: change(digest) for label, digest in call.answered.items()},
     )

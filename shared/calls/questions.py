@@ -25,10 +25,15 @@ def relayable(requests: Object, answered: Collection[str]) -> Object | None:
         if (question := _question(request.get("params"))) is None:
             return None
         public = key
-        while public in answered or public in asked:
+        while label_of(public) in answered or public in asked:
             public += f".{len(answered)}"
         asked[public] = question | {"key": key}
     return asked if len(jsontext.dumps(asked)) <= MAX_BYTES else None
+
+
+def label_of(question_id: str) -> str:
+    """A server may put what it likes in an id."""
+    return jsontext.digest(question_id)
 
 
 def shown(asked: Object) -> list[Question]:

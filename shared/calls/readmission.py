@@ -21,6 +21,7 @@ from .record import Record
 from .rule_inputs import variables_of
 from .twins import Twins
 from .verdict import UNRULED, Verdict, judge
+from .verifier import MOVED
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +67,9 @@ class Readmission:
             key_place = None
         repeatable = call.repeatable and tool.repeatable
         if call.may_have_run and not (repeatable or key_place) and (call.repeatable or call.key_place):
-            return Objection("outcome_unknown", "it may have run already, and by its rules now it cannot be sent again")
+            has_moved = destination is not None and call.key_place and sent_to != destination
+            why = f"{MOVED}, so" if has_moved else "by its rules now"
+            return Objection("outcome_unknown", f"it may have run already, and {why} it cannot be sent again")
         try:
             if reason := refused_header(tool.entry, open_headers(call, self._sealer)):
                 return Objection("not_allowed", reason)
@@ -95,8 +98,13 @@ class Readmission:
             return Objection("not_allowed", "the tool now needs an approval that this call does not have", lacking.rule)
         if call.approval and any(arguments.get(name) != value for name, value in verdict.fixed.items()):
             return Objection("stale_approval", "a fixed argument is no longer what was approved", "FixedArguments")
-        # Once the write may have run, it may itself be what has changed the record.
-        if call.approval and rule and rule.unchanged and not call.may_have_run:
+        # Once the write may have run, it may itself be what has changed the record. But a tool asks before it writes.
+        if (
+            call.approval
+            and rule
+            and rule.unchanged
+            and (not call.may_have_run or (call.round and call.round.responses))
+        ):
             taken = open_preview(call, contents)
             if why := await self._previews.change_since(call, arguments, tool, rule, taken):
                 return Objection("stale_approval", why, "Preview")

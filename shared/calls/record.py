@@ -53,7 +53,7 @@ class Round:
     responses: Content | None = None
     """The user's answers, by the server's ids."""
     since: float | None = None
-    """When the user last answered. The attempt's timeout starts again then."""
+    """When the user's last answers were sent. The attempt's timeout starts again then."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,7 +163,7 @@ class Record(HasStatus):
     """Fields that an `Unless` shows to its user, and so not to an approver."""
     can_ask_user: bool = False
     answered: dict[str, str] = field(default_factory=dict)
-    """A digest of the answer to each question so far, by the id that its caller was given."""
+    """A sealed digest of the answer to each question so far, by `questions.label_of` its id."""
     can_ask_for_sign_in: bool = False
     """Its caller can put a link to the user, and its server has one."""
     provisional: Provisional | None = None
@@ -251,7 +251,7 @@ class Record(HasStatus):
     @property
     def timed_from(self) -> float | None:
         """When its attempt's timeout began, if that was before this round."""
-        return (self.round.since or self.attempts[-1].started_at) if self.round else None
+        return (self.round.since or self.attempts[-1].started_at) if self.round and not self.round.responses else None
 
     def _questions(self) -> list[Question] | None:
         if self.round and isinstance(self.round.asked, dict):

@@ -59,7 +59,8 @@ def claimed(call: Record, send: Send, now: float, lease: float) -> Record | None
     if not holds(call, send):
         if not _is_ready_for(call, send) or now > call.ready_at + EXPIRY_SECONDS:
             return None
-        call = replace(call, attempts=_begun(call, now))
+        later = replace(call.round, since=now) if call.round and call.round.responses else call.round
+        call = replace(call, attempts=_begun(call, now), round=later)
     return replace(call, claim=Claim(send.token, now + lease))
 
 
@@ -181,7 +182,8 @@ def resumed(call: Record, now: float, lease: float) -> Record | None:
 def answered(call: Record, responses: Object, digests: dict[str, str], now: float, lease: float) -> Record | None:
     if call.status != AWAITING_INPUT or call.round is None or now > call.due_at:
         return None
-    later = replace(call.round, asked=None, responses=responses, since=now)
+    later = replace(call.round, asked=None, responses=responses)
+    call = replace(call, resent_since=call.resent_since and now)
     return replace(
         call, status=RUNNING, round=later, answered=call.answered | digests, ready_at=now, due_at=now + lease
     )

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
-from ..api.statuses import COMPLETED
+from ..api.statuses import AWAITING_INPUT, COMPLETED
 from ..store import Conflict, Damaged, Documents, Sealer, Store, Stored, StoreError
 from ..telemetry import log
 from . import states
@@ -118,7 +118,7 @@ def _has_just_completed(call: Record, now: float) -> bool:
 def _may_be_repeated(call: Record, now: float) -> bool:
     """A person's resolution ends that, whichever way it went. A check's does only if it found nothing."""
     if call.is_open:
-        return bool(call.check or call.resent_since)
+        return bool(call.check or call.resent_since or (call.status == AWAITING_INPUT and call.may_have_run))
     if call.resolution and not (call.settled_by and call.resolution.ran):
         return False
     return call.error is not None and call.error.may_have_run and now - (call.finished_at or 0) < DOUBT_SECONDS

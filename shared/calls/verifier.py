@@ -19,6 +19,8 @@ from .ledger import Ledger
 from .record import Record
 from .rule_reads import RuleReads, Unread
 
+MOVED = "its server's Url has changed since, or its user has signed in again"
+
 
 class Verifier:
     def __init__(self, ledger: Ledger, catalog: Catalog, reads: RuleReads, keyring: Keyring) -> None:
@@ -67,7 +69,7 @@ class Verifier:
 
     async def _check_destination(self, call: Record, tool: Tool) -> None:
         if await self._keyring.destination(tool.entry, call.caller) != call.sent_to:
-            raise Unread("its server's Url has changed since, or its user has signed in again", is_final=True)
+            raise Unread(MOVED, is_final=True)
 
     async def _heartbeat(self, stored: Stored[Record]) -> None:
         """A slow read must not make its orchestration look dead, and be started again beside itself."""

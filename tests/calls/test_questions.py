@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from shared import jsontext
 from shared.client import AsyncClient
 
 from ..support import scripted as do
@@ -154,3 +155,56 @@ async def test_the_command_shows_a_question_and_answers_it(gateway, server, cli)
     assert "one for each form" in (await cli("answer", call_id, *options)).output
     assert (await cli("answer", call_id, '{"slot": "marked-10"}', *options)).exit_code == 0
     assert server.runs[1].params["inputResponses"] == {"q": TEN}
+
+
+async def test_the_record_is_read_again_before_the_answered_round(launch, server):
+    async def look(seen):
+        return seen.reply({"structuredContent": record}) if seen.params["name"] == READ else None
+
+    async def has_asked():
+        return (await gateway.get(f"calls/{call['id']}")).get("questions")
+
+    rule = {"Approval": "user", "Preview": {"Tool": READ, "Unchanged": "result.amount"}}
+    gateway, record, server.on["tools/call"] = await launch(server.entry(Tools={WRITE: rule})), {"amount": 1}, look
+    server.script.append(asking(q=FORM))
+    call = await gateway.call(WRITE, can_ask_user=True)
+    await gateway.send("POST", f"calls/{call['id']}/approval", json={"approved": True})
+    await eventually(has_asked)
+    record["amount"] = 2
+    await answer(gateway, call, q=TEN)
+    assert (await gateway.ended(call))["error"]["code"] == "stale_approval"
+
+
+async def test_neither_a_questions_id_nor_a_digest_of_its_answer_is_in_the_clear(gateway, server, tmp_path):
+    call = await asked(gateway, server, salary=FORM)
+    await answer(gateway, call, salary=TEN)
+    await gateway.ended(call)
+    stored = (tmp_path / "state/store/calls" / call["id"]).read_text()
+    assert "salary" not in stored
+    assert jsontext.value_digest(call["id"], TEN) not in stored
+
+
+async def test_a_twin_is_not_sent_while_the_first_waits(gateway, server):
+    server.script.append(asking(q=FORM))
+    turns = [await run_turn(gateway, tool_call(WRITE), can_ask_user=True) for _ in range(2)]
+    assert turns[1]["calls"][0]["error"]["code"] == "possible_repeat"
+
+
+async def test_an_outage_does_not_use_up_the_answered_rounds_time(launch, server):
+    gateway = await launch(server.entry(TimeoutSeconds=0.5))
+    call = await asked(gateway, server)
+    await server.stop()
+    await answer(gateway, call, q=TEN)
+    await asyncio.sleep(0.7)
+    await server.start()
+    assert (await gateway.ended(call))["status"] == "completed"
+
+
+async def test_the_wait_is_no_part_of_a_keys_time(launch, server):
+    ahead, entry = 0, server.entry(Tools={WRITE: {"IdempotencyKey": {"Header": "X-Key"}}})
+    gateway = await launch(entry, parts={"clock": lambda: time.time() + ahead})
+    server.script.append(do.status(503))
+    call, ahead = await asked(gateway, server), 20 * 60
+    server.script.append(do.run_and_drop)
+    await answer(gateway, call, q=TEN)
+    assert (await gateway.ended(call))["settled_by"] == "key"
