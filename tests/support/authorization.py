@@ -11,6 +11,8 @@ import httpx
 from aiohttp import web
 from yarl import URL
 
+from .listening import Listening
+
 REDIRECT = {"GATEWAY_OAUTH_REDIRECT_URI": "https://salescoach.example.com/oauth/{issuer_hash}/callback"}
 
 
@@ -62,22 +64,12 @@ class Issued:
         return web.json_response(answer | {"expires_in": self.lifetime})
 
 
-class AuthorizationServer:
+class AuthorizationServer(Listening):
     def __init__(self):
         self.issued = Issued()
         self.clients, self.codes, self.token_requests = {}, {}, []
         self.metadata = {}
         """In place of what it would say."""
-
-    async def __aenter__(self):
-        self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.01)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
-        return self
-
-    async def __aexit__(self, *error):
-        await self._runner.cleanup()
 
     def protect(self, server, scopes=None):
         """Have a scripted server take only its tokens. `scopes` has the scope that a tool needs."""

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from jwt.algorithms import RSAAlgorithm
 
 from .authorization import Issued
+from .listening import Listening
 
 TENANT = "11111111-1111-1111-1111-111111111111"
 CLIENT_ID = "22222222-2222-2222-2222-222222222222"
@@ -21,7 +22,7 @@ def private_key(name):
     return rsa.generate_private_key(65537, 2048)
 
 
-class Entra:
+class Entra(Listening):
     def __init__(self):
         self.published = ["first"]
         self.key_fetches = 0
@@ -33,16 +34,6 @@ class Entra:
         self.exchanges = []
         self.refusal = None
         """The body with which the token endpoint refuses, if it does."""
-
-    async def __aenter__(self):
-        self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.01)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
-        return self
-
-    async def __aexit__(self, *error):
-        await self._runner.cleanup()
 
     @property
     def settings(self):
