@@ -10,6 +10,7 @@ type ProblemCode = Literal[
     "unauthenticated",
     "forbidden",
     "denied_by_rule",
+    "sign_in_required",
     "unknown_tool",
     "unknown_call",
     "unknown_turn",
@@ -25,6 +26,7 @@ type ProblemCode = Literal[
     "rate_limited",
     "quota_exceeded",
     "internal_error",
+    "upstream_error",
     "unavailable",
     "acceptance_unknown",
 ]
@@ -34,6 +36,7 @@ STATUS: dict[ProblemCode, int] = {
     "unauthenticated": 401,
     "forbidden": 403,
     "denied_by_rule": 403,
+    "sign_in_required": 403,
     "unknown_tool": 404,
     "unknown_call": 404,
     "unknown_turn": 404,
@@ -49,6 +52,7 @@ STATUS: dict[ProblemCode, int] = {
     "rate_limited": 429,
     "quota_exceeded": 429,
     "internal_error": 500,
+    "upstream_error": 502,
     "unavailable": 503,
     "acceptance_unknown": 504,
 }

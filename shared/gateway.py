@@ -36,6 +36,7 @@ from .identity import Keyring
 from .identity.sign_ins import SignIns
 from .registry.editor import Editor
 from .registry.variables import Variables
+from .relay import Relay, Sender
 from .settings import Settings
 from .store import Contents, Sealer, Store, open_store
 from .store.resealing import reseal_documents, reseal_values
@@ -81,9 +82,8 @@ class Gateway:
         self.twins = Twins(self.store, ledger, sealer)
         ledger.on_end.append(self.twins.note_end)
         self._watcher = Watcher(ledger, requests)
-        self.results = Results(self.store, ledger, self._watcher)
+        self.results = Results(self.store, ledger, self._watcher, self.catalog)
         self._marks = Marks(self.store, clock)
-        builtins = Builtins(self.catalog, self.search, self.results, self._marks)
         drafts = Drafts(settings, ledger, self._marks)
         executor = Executor(self.upstreams, self.keyring, contents, self._marks, clock)
         reads = RuleReads(self.catalog, drafts, executor, ledger)
@@ -91,6 +91,9 @@ class Gateway:
         self.counters = Counters(settings.redis_url)
         self.rate = RateLimit(settings.user_calls_per_minute, settings.environment, self.counters)
         self.quotas = Quotas(settings.environment, self.counters, ledger)
+        sender = Sender(settings, self.upstreams, self.keyring, self.quotas)
+        self.relay = Relay(self.catalog, sender, self.rate, requests, self._marks, clock)
+        builtins = Builtins(self.catalog, self.search, self.results, self._marks, self.relay.read)
         admission = Admission(
             settings,
             self.catalog,

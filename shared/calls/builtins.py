@@ -1,10 +1,12 @@
 """The gateway's own tools, by which a model reaches a large catalog and a large result. None of them can approve."""
 
 import secrets
+from collections.abc import Awaitable, Callable
 
 from .. import jsontext
 from ..api.calls import Call, CallRequest
-from ..api.limits import DEFAULT_RESULT_CHARS
+from ..api.limits import DEFAULT_RESULT_CHARS, DEFAULT_WAIT_SECONDS
+from ..api.relay import ResourceContents, ResourceRequest
 from ..api.requests import validated
 from ..api.statuses import COMPLETED
 from ..auth import Caller
@@ -13,6 +15,7 @@ from ..catalog.names import BUILTIN_PREFIX
 from ..catalog.search import Search
 from ..errors import Problem
 from ..jsontext import Object
+from ..pacing import paced
 from ..schemas import Validator, check_arguments
 from ..telemetry import audit
 from .marks import Marks
@@ -21,6 +24,9 @@ from .wording import READ_RESULT
 
 SEARCH_TOOLS = f"{BUILTIN_PREFIX}search_tools"
 CALL_TOOL = f"{BUILTIN_PREFIX}call_tool"
+READ_RESOURCE = f"{BUILTIN_PREFIX}read_resource"
+
+type ReadResource = Callable[[Caller, ResourceRequest, float], Awaitable[ResourceContents]]
 
 
 def _tool(name: str, description: str, required: str, /, **properties: Object) -> Object:
@@ -63,9 +69,20 @@ BUILTINS = {
             offset={"type": "integer", "minimum": 0, "description": "The character to start at; 0 if left out."},
             limit={"type": "integer", "minimum": 1, "description": "At most this many characters."},
         ),
+        _tool(
+            READ_RESOURCE,
+            "Read a resource, such as one that a tool's result links to.",
+            "uri",
+            uri={"type": "string", "description": "Its URI, exactly as you were given it."},
+        ),
     )
 }
 _VALIDATORS = {name: Validator(tool["inputSchema"]) for name, tool in BUILTINS.items()}
+
+
+def offered(*, has_resources: bool) -> list[Object]:
+    """The built-ins to list, for a caller who has resources to read or has none."""
+    return [tool for name, tool in BUILTINS.items() if has_resources or name != READ_RESOURCE]
 
 
 def unwrapped(request: CallRequest) -> CallRequest:
@@ -82,18 +99,32 @@ def _checked_arguments(request: CallRequest) -> Object:
     return arguments
 
 
+def _as_block(contents: Object) -> Object:
+    match contents:
+        case {"blob": str(data), "mimeType": str(kind)} if kind.startswith("image/"):
+            return {"type": "image", "mimeType": kind, "data": data}
+    return {"type": "resource", "resource": contents}
+
+
 class Builtins:
-    def __init__(self, catalog: Catalog, search: Search, results: Results, marks: Marks) -> None:
+    def __init__(
+        self, catalog: Catalog, search: Search, results: Results, marks: Marks, read_resource: ReadResource
+    ) -> None:
+        self._read_resource = read_resource
         self._marks = marks
         self._catalog = catalog
         self._search = search
         self._results = results
 
     async def run(self, caller: Caller, request: CallRequest) -> Call:
-        """Search, or read a page of a result."""
+        """Search, read a resource, or read a page of a result."""
         arguments, page = _checked_arguments(request), request.max_result_chars or DEFAULT_RESULT_CHARS
         if request.tool == SEARCH_TOOLS:
             result = await self._found(caller, arguments["query"], int(arguments.get("limit", 5)))
+        elif request.tool == READ_RESOURCE:
+            asked = validated(ResourceRequest, {"uri": arguments["uri"], "conversation": request.conversation})
+            found = await self._read_resource(caller, asked, request.wait_seconds or DEFAULT_WAIT_SECONDS)
+            result = {"content": [_as_block(each) async for each in paced(found.contents, "wording")], "isError": False}
         else:
             offset, limit = int(arguments.get("offset", 0)), min(page, int(arguments.get("limit", page)))
             answer = await self._results.read(caller, arguments["handle"], offset, limit, request.wait_seconds or 0)

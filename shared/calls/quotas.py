@@ -79,6 +79,11 @@ class Quotas:
                 return
         await self._spending.join((call.server, call.id), lambda: self._spend(call, entry))
 
+    async def take(self, entry: Entry, owner: str) -> None:
+        """As `spend`, for a request about resources or prompts, which has no record and is never refunded."""
+        if entry.call_quota or entry.user_call_quota:
+            await self._charge(entry, owner)
+
     async def refund(self, call: Record) -> None:
         """Give back what this instance has just spent, if anything, on a call that will not start after all."""
         if receipt := self._receipts.pop((call.server, call.id), None):
@@ -102,9 +107,11 @@ class Quotas:
             return await read(await self._counters.memory(), False)
 
     async def _spend(self, call: Record, entry: Entry) -> None:
-        if (call.server, call.id) in self._receipts:
-            return
-        accounts, memory = self._accounts(entry, call.caller.owner), await self._counters.memory()
+        if (call.server, call.id) not in self._receipts:
+            self._receipts[call.server, call.id] = await self._charge(entry, call.caller.owner)
+
+    async def _charge(self, entry: Entry, owner: str) -> _Receipt:
+        accounts, memory = self._accounts(entry, owner), await self._counters.memory()
         try:
             spent, is_shared = await self._counters.on_redis(lambda redis: _take(redis, accounts)), True
         except RedisDown:
@@ -113,7 +120,7 @@ class Quotas:
             raise _exceeded(entry, *spent)
         if is_shared:
             await _add(memory, accounts, 1)
-        self._receipts[call.server, call.id] = _Receipt(accounts, is_shared)
+        return _Receipt(accounts, is_shared)
 
     def _accounts(self, entry: Entry, owner: str) -> list[_Account]:
         """The user's comes first, so that a user who is over it never touches the count that everyone shares."""

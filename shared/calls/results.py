@@ -7,12 +7,16 @@ from .. import memory
 from ..api.calls import Call
 from ..api.limits import MAX_PAGE_CHARS
 from ..auth import Caller
+from ..catalog import Catalog
 from ..errors import Problem
+from ..jsontext import Object
+from ..pacing import paced
 from ..singleflight import SingleFlight
 from ..store import Documents, Store, StoreError
 from .content import open_result, without_content
 from .ledger import Ledger
 from .record import ID, Content, Record
+from .result_text import blocks_of
 from .watcher import Watcher
 from .wording import READ_RESULT, Answer, answer_to, answer_to_result, with_dropped_nulls
 
@@ -40,7 +44,8 @@ class KeptResult:
 
 
 class Results:
-    def __init__(self, store: Store, ledger: Ledger, watcher: Watcher) -> None:
+    def __init__(self, store: Store, ledger: Ledger, watcher: Watcher, catalog: Catalog) -> None:
+        self._catalog = catalog
         self.documents = Documents(store, RESULTS, KeptResult, lambda kept: ledger.contents.labels(kept.owner))
         self._ledger = ledger
         self._contents = ledger.contents
@@ -49,7 +54,13 @@ class Results:
 
     async def answer(self, owner: str, call: Call, limit: int, sealed: str | None = None) -> Answer:
         """What the model is told, in about `limit` characters. `sealed` is the call's result, if it has been kept."""
-        return await self.shorten(owner, call, await answer_to(call), limit, sealed)
+        linked = await self.with_public_uris(call)
+        return await self.shorten(owner, linked, await answer_to(linked), limit, sealed if linked is call else None)
+
+    async def with_public_uris(self, call: Call) -> Call:
+        """With links that can be read through the gateway. It is the same object if none changes."""
+        result = call.result and await self._public(call.server, call.result)
+        return call if result is call.result else replace(call, result=result)
 
     async def shorten(self, owner: str, call: Call, answer: Answer, limit: int, sealed: str | None = None) -> Answer:
         if len(answer.text) <= limit or call.result is None or call.tool == READ_RESULT:
@@ -76,7 +87,8 @@ class Results:
                 raise Problem("unknown_call", "No result has that handle; it may have been removed.")
             content = kept.value.content
         if content is not None:  # A model may ask for many pages at once.
-            answer = await self._openings.join(handle, lambda: self._open(content, handle, caller.owner))
+            server = call.server if call else None  # A kept result has its public URIs already.
+            answer = await self._openings.join(handle, lambda: self._open(content, handle, caller.owner, server))
         elif call:
             bare = replace(without_content(call, self._contents), arguments={}, preview=None)
             bare.late_result = call.late_result and {}
@@ -95,9 +107,18 @@ class Results:
         sealed = await self._contents.keep(kept.content, call_id, kept.owner)
         return KeptResult(kept.owner, self._contents.seal(sealed, call_id), tool=kept.tool)
 
-    async def _open(self, content: Content, call_id: str, owner: str) -> Answer:
+    async def _open(self, content: Content, call_id: str, owner: str, server: str | None) -> Answer:
         with memory.Lease():
-            return await answer_to_result(await open_result(content, call_id, self._contents, owner))
+            result = await open_result(content, call_id, self._contents, owner)
+            return await answer_to_result(await self._public(server, result))
+
+    async def _public(self, server: str | None, result: Object) -> Object:
+        """Only a result that has a link needs the registry."""
+        if server:
+            async for block in paced(blocks_of(result), "wording"):
+                if isinstance(block, dict) and block.get("type") in ("resource_link", "resource"):
+                    return await (await self._catalog.addresses()).public_result(server, result)
+        return result
 
 
 def _page_size(limit: int) -> int:

@@ -13,6 +13,7 @@ from ..store import StoreError
 from ..upstream import Cause, Fault
 from ..upstream.outcomes import unsent
 from .access import denial, holds_any, server_denial
+from .addresses import Addresses
 from .listing import Listing
 from .names import has_prefix, prefix_of
 from .personal import PersonalListing, PersonalListings
@@ -60,6 +61,9 @@ class Catalog:
             if server not in allowed
         ]
         return View(caller, chosen, absent)
+
+    async def addresses(self) -> Addresses:
+        return (await self.snapshots.current()).addresses
 
     async def find(self, caller: Caller, name: str, server: str | None = None) -> Tool:
         """By its public name, or by its server's own name for it. A hidden tool gets the answer of a missing one."""

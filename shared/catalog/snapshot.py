@@ -1,6 +1,7 @@
 """The snapshot: the registry and every shared tool list, as one stored document, and parsed for use."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 from ..api.admin import Condition
@@ -10,6 +11,7 @@ from ..registry.entries import check_each
 from ..settings import Settings
 from ..store import Sealer
 from . import names
+from .addresses import Addresses
 from .listing import NOT_LISTED, Listing
 from .rule_faults import faults_in_server
 from .tools import Server, Tool, build_server, unmatched_rules
@@ -81,6 +83,10 @@ class Index:
     owners: dict[str, tuple[str, str]] = field(default_factory=dict)
     servers: dict[str, Server] = field(default_factory=dict)
     tools: dict[str, Tool] = field(default_factory=dict)
+
+    @cached_property
+    def addresses(self) -> Addresses:
+        return Addresses(self.registry.entries.values())
 
     async def followed_by(self, snapshot: Snapshot, settings: Settings, sealer: Sealer) -> "Index":
         """The index of a later snapshot. Whatever has not changed is taken over from this one."""

@@ -24,6 +24,7 @@ from ..store import StoreError
 from ..upstream import Cause, Fault
 from .damage import check_documents
 from .explain import identity_of
+from .relaying import relay_advice
 from .webhook import check_webhook
 
 _SET_THE_VARIABLE = "Give the variable a value, or take it out of the entry."
@@ -75,7 +76,7 @@ async def probe(gateway: Gateway, entry: Entry, caller: Caller) -> Probe:
         for each in server.tools.values()
     ]
     error = "; ".join(faults_in_server(server)) or None
-    return Probe(not error, error, error and _CORRECT_THE_RULE, tools, [*_faults(server), *_advice(server)])
+    return Probe(not error, error, error and _CORRECT_THE_RULE, tools, [*_faults(server), *_advice(gateway, server)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,10 +107,11 @@ def _faults(server: Server) -> list[str]:
     return found + [f"the rule {rule!r} matches no tool" for rule in unmatched_rules(server.entry, server.listing)]
 
 
-def _advice(server: Server) -> list[str]:
+def _advice(gateway: Gateway, server: Server) -> list[str]:
     writes = ", ".join(unsettled_writes(server))
     need_a_person = f"these writes have neither IdempotencyKey nor Verify, so a lost answer needs a person: {writes}"
-    return [*_guesses(server), *([need_a_person] if writes else [])]
+    relaying = relay_advice(server.entry, gateway.upstreams.of(server.entry).connection.capabilities)
+    return [*_guesses(server), *([need_a_person] if writes else []), *relaying]
 
 
 def _guesses(server: Server) -> list[str]:
@@ -177,6 +179,7 @@ async def _redis(gateway: Gateway) -> list[Check]:
 async def _server(gateway: Gateway, entry: Entry, caller: Caller) -> Check:
     check = await _listing(gateway, entry, caller)
     found = [check.detail]
+    found += [warning for warning in relay_advice(entry, ()) if warning not in check.detail]  # If it was not listed.
     for each in await gateway.quotas.balances(entry, caller.owner):
         whose = f" for {caller.email}" if each.field == "UserCallQuota" else ""
         where = "" if each.is_shared else " on this instance"
@@ -203,7 +206,7 @@ async def _listing(gateway: Gateway, entry: Entry, caller: Caller) -> Check:
         found, fix = faults, "Correct the tool on its server, or the rule in the entry's Tools."
     elif entry.pinned and (held := await _held(gateway, entry)):
         found, fix = [f"held for review: {', '.join(held)}"], "Review the changes with `tool-gateway pins`."
-    return Check(name, fix is None, "; ".join([*found, *_advice(server)]), fix)
+    return Check(name, fix is None, "; ".join([*found, *_advice(gateway, server)]), fix)
 
 
 async def _signed_out(gateway: Gateway, entry: Entry, caller: Caller, failure: Failure) -> Check:

@@ -63,6 +63,7 @@ class Entry(Fields):
     headers: dict[str, str] = Field(default_factory=dict, alias="Headers", repr=False)
     allowed_headers: LowerSet = Field(frozenset(), alias="AllowedHeaders")
     mcp_version: McpVersion | None = Field(None, alias="McpVersion")
+    mcp_relay: LowerSet = Field(frozenset(), alias="McpRelay")
     prefix: str | None = Field(None, alias="Prefix", pattern=r"^[A-Za-z0-9_-]{0,40}$")
     per_user_tools: Flag = Field(False, alias="PerUserTools")
     pinned: Flag = Field(False, alias="Pinned")
@@ -121,6 +122,13 @@ class Entry(Fields):
                 refuse_placeholders({"it": url})  # The likelier cause.
                 raise
         return url
+
+    @field_validator("mcp_relay")
+    @classmethod
+    def _check_relay(cls, kinds: frozenset[str]) -> frozenset[str]:
+        if not kinds <= {"resources", "prompts"}:
+            raise ValueError("it can list only resources and prompts")
+        return kinds
 
     @field_validator("headers")
     @classmethod

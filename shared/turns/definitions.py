@@ -6,7 +6,7 @@ from itertools import chain, repeat
 
 from .. import jsontext
 from ..api.discovery import Omitted, ToolsQuery
-from ..calls.builtins import BUILTINS
+from ..calls.builtins import offered
 from ..catalog import Tool
 from ..jsontext import Object
 from ..text import one_line
@@ -21,10 +21,12 @@ _MAX_GROWTH = 4
 _ALWAYS_ALLOWED_BYTES = 2000
 
 
-def encode_tools(tools: list[Tool], query: ToolsQuery) -> tuple[Iterator[bytes], list[Omitted]]:
+def encode_tools(
+    tools: list[Tool], query: ToolsQuery, *, has_resources: bool = False
+) -> tuple[Iterator[bytes], list[Omitted]]:
     """Each definition as JSON, made when it is asked for; and the tools for which there was no room."""
     provider = None if query.format == "mcp" else PROVIDERS[query.format]
-    builtins = list(BUILTINS.values()) if provider and query.builtins else []
+    builtins = offered(has_resources=has_resources) if provider and query.builtins else []
     room, reason = query.limit or len(tools), "past the limit that was asked for"
     if provider and provider.max_tools and provider.max_tools - len(builtins) < room:
         room, reason = provider.max_tools - len(builtins), f"past the provider's limit of {provider.max_tools} tools"

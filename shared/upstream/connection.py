@@ -41,6 +41,8 @@ class Connection:
         self._greetings: SingleFlight[Greeting] = SingleFlight()
         self._endings: set[asyncio.Task[None]] = set()
         self._has_had_tools = False
+        self.capabilities: frozenset[str] = frozenset()
+        """Which of resources and prompts the server declared when its tools were last listed."""
 
     async def session(self, credentials: Credentials) -> Session:
         """Do all that must come before a call: get the token, and shake hands. If that fails, no call was sent."""
@@ -65,6 +67,21 @@ class Connection:
             return await exchange.request("tools/call", params, answers.outcome_of, routing | headers, fresh=fresh)
         except Fault as fault:
             return await self._diagnosed(fault.failed, session, credentials)
+        finally:
+            session.in_use -= 1
+            session.used_at = time.monotonic()
+
+    async def read(self, credentials: Credentials, method: str, params: Object, room: int) -> tuple[Object, int]:
+        """Send a request about resources or prompts, once. Returns its result, and what is left of `room` bytes."""
+        session = await self.session(credentials)
+        exchange = Exchange(self._transport, session, credentials, max_bytes=room)
+        name = params.get("uri", params.get("name")) if session.is_modern else None
+        routing = protocol.routing_headers({"name": name, "arguments": {}}, None) if name else {}
+        session.in_use += 1
+        try:
+            return await exchange.request(method, params, dict, routing), exchange.room
+        except Fault as fault:
+            raise Fault(await self._diagnosed(fault.failed, session, credentials)) from None
         finally:
             session.in_use -= 1
             session.used_at = time.monotonic()
@@ -146,6 +163,8 @@ class Connection:
         if failed and (self._has_had_tools or not _declares_no_tools(about)):
             raise Fault(failed)
         self._has_had_tools |= bool(tools)
+        if about and isinstance(declared := about.get("capabilities"), dict):
+            self.capabilities = frozenset(name for name in ("resources", "prompts") if declared.get(name) is not None)
         text = about.get("instructions") if about else None
         return Offer(tools, text if isinstance(text, str) else None, instructions_known=about is not None)
 

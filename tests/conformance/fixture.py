@@ -1,4 +1,4 @@
-"""The tools that the conformance suite calls by name, for the gateway to stand in front of."""
+"""The tools, resources and prompts that the conformance suite asks for, for the gateway to stand in front of."""
 
 import asyncio
 import base64
@@ -74,3 +74,47 @@ async def answer(seen):
         return seen.error(-32603, "It broke.")
     content = CONTENT.get(name, [text(f"Hello, {arguments.get('name')}!")])
     return seen.reply({"content": content, "isError": name in ("test_error_handling", "failing_job")})
+
+
+RESOURCES = {
+    "test://static-text": {"mimeType": "text/plain", "text": "This is the content of the static text resource."},
+    "test://static-binary": {"mimeType": "image/png", "blob": IMAGE["data"]},
+    "test://template/123/data": {"mimeType": "application/json", "text": '{"id": "123"}'},
+}
+PROMPTS = {
+    "test_simple_prompt": [text("A simple prompt.")],
+    "test_prompt_with_arguments": [],
+    "test_prompt_with_embedded_resource": [RESOURCE],
+    "test_prompt_with_image": [IMAGE],
+}
+
+
+def always(result):
+    async def reply(seen):
+        return seen.reply(result)
+
+    return reply
+
+
+async def read(seen):
+    uri = seen.params["uri"]
+    if uri not in RESOURCES:
+        return seen.error(-32602, "Resource not found")
+    return seen.reply({"contents": [{"uri": uri, **RESOURCES[uri]}]})
+
+
+async def get_prompt(seen):
+    blocks = [*PROMPTS[seen.params["name"]], *map(text, seen.params["arguments"].values())]
+    return seen.reply({"messages": [{"role": "user", "content": block} for block in blocks]})
+
+
+RELAYED = {
+    "resources/list": always({"resources": [{"uri": uri, "name": uri, "description": uri} for uri in RESOURCES]}),
+    "resources/templates/list": always(
+        {"resourceTemplates": [{"uriTemplate": "test://template/{id}/data", "name": "data"}]}
+    ),
+    "resources/read": read,
+    "prompts/list": always({"prompts": [{"name": name, "description": name} for name in PROMPTS]}),
+    "prompts/get": get_prompt,
+    "completion/complete": always({"completion": {"values": ["paris", "park"]}}),
+}

@@ -41,6 +41,9 @@ SIGNING_IN = [
 ]
 IN_BOTH_ERAS = [
     *("tools-list", "dns-rebinding-protection", "json-schema-2020-12"),
+    *(f"resources-{name}" for name in ("list", "read-text", "read-binary", "templates-read")),
+    *(f"prompts-{name}" for name in ("list", "get-simple", "get-with-args", "get-embedded-resource", "get-with-image")),
+    "completion-complete",
     *(
         f"tools-call-{kind}"
         for kind in ("simple-text", "image", "audio", "embedded-resource", "mixed-content", "error")
@@ -52,6 +55,8 @@ SERVER = [
         (name, MODERN)
         for name in (
             "server-stateless",
+            "sep-2164-resource-not-found",
+            "caching",
             "http-header-validation",
             "http-custom-header-server-validation",
             *IN_BOTH_ERAS,
@@ -100,8 +105,11 @@ async def test_as_a_client_that_signs_in(tmp_path, scenario):
 async def test_as_a_server(scripted, launch, tmp_path, scenario, version):
     server = await scripted(fixture.TOOLS)
     server.on["tools/call"] = fixture.answer
+    server.on |= fixture.RELAYED
     gateway = await launch(
-        server.entry(Prefix="", roles="*", Tools={"confirm_delete": {"Approval": "user"}}),
+        server.entry(
+            Prefix="", roles="*", McpRelay=["resources", "prompts"], Tools={"confirm_delete": {"Approval": "user"}}
+        ),
         GATEWAY_DEV_USER="suite@example.com",
     )
     failed = await failed_checks(tmp_path, scenario, version, "server", "--url", f"{gateway.url}/mcp")

@@ -34,6 +34,30 @@ async def add_note(text: str, ctx: Context) -> dict[str, int]:
     return {"notes": len(notes)}
 
 
+if "library" in options:
+    from mcp import types
+
+    @server.resource("notes://mine")
+    def mine() -> str:
+        return "My notes."
+
+    @server.resource("notes://deals/{deal}")
+    def deal_notes(deal: str) -> str:
+        return f"Notes on {deal}."
+
+    @server.prompt()
+    def coach(topic: str) -> str:
+        return f"Coach me on {topic}."
+
+    @server.completion()
+    async def complete(ref, argument, context):
+        return types.Completion(values=[f"{argument.value}ing"])
+
+    @server.tool()
+    def get_link() -> types.ResourceLink:
+        return types.ResourceLink(type="resource_link", uri="notes://deals/7", name="Deal 7")
+
+
 app = server.streamable_http_app(**transport)
 
 

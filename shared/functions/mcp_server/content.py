@@ -40,6 +40,31 @@ async def readable(sent: Object, version: str) -> Object:
     return result | {"structuredContent": structured if is_allowed else {"result": structured}}
 
 
+def readable_item(item: Object) -> Object:
+    """A resource, a template or a prompt, in a list."""
+    kept = _tidied(item)
+    if isinstance(arguments := kept.pop("arguments", None), list):
+        named = (each for each in arguments if isinstance(each, dict) and isinstance(each.get("name"), str))
+        kept["arguments"] = [_tidied(each) | {"required": each.get("required") is True} for each in named]
+    return kept
+
+
+def readable_contents(contents: Object) -> Object:
+    """One part of a resource that has been read."""
+    kept = {key: value for key, value in _tidied(contents).items() if key not in ("text", "blob")}
+    if isinstance(contents.get("text"), str):
+        return kept | {"text": contents["text"]}
+    if _is_base64(contents.get("blob")):
+        return kept | {"blob": contents["blob"]}
+    return kept | {"mimeType": "text/plain", "text": "[Content that cannot be shown here.]"}
+
+
+async def readable_message(message: Object, version: str) -> Object:
+    """One message of a prompt."""
+    role = "assistant" if message.get("role") == "assistant" else "user"
+    return message | {"role": role, "content": await _block(message["content"], version)}
+
+
 async def _block(given: Any, version: str) -> Object:
     block = _tidied(given) if isinstance(given, dict) else given
     match block:

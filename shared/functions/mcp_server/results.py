@@ -35,6 +35,7 @@ async def result_of(
     `is_checked`: the client called the tool by its name, and so will check the result against its `outputSchema`.
     """
     options, request = invocation.options, invocation.request
+    call = await request.gateway.results.with_public_uris(call)
     # Frameworks show a model the structured content alone, if there is any, and would hide the note.
     is_worded = call.result is None or (options.errors and call.result.get("isError")) or (is_twin and options.rewords)
     answer = await answer_to(call) if is_worded or options.max_result_chars else None

@@ -12,12 +12,14 @@ from mcp.server.lowlevel import Server
 from ... import __version__
 from ...api.limits import MAX_INSTRUCTION_CHARS
 from ...jsontext import Object
+from ...relay import PROMPTS, RESOURCES, TEMPLATES
 from ..http import Request, audit_refusal
-from . import tasks, tools
+from . import relay, tasks, tools
 from .invocation import Context, Invocation, invocation_of
 from .results import refusal_result
 
 _MAX_CHARS = 4 * MAX_INSTRUCTION_CHARS
+_UNCACHED: Object = {"cache_scope": "private", "ttl_ms": 0}
 
 
 def _whole(handler: Callable[[Invocation, Context, Any], Awaitable[Object]], empty: Any) -> Any:
@@ -44,10 +46,13 @@ def _whole(handler: Callable[[Invocation, Context, Any], Awaitable[Object]], emp
 
 
 async def _fill_in(ctx: Context, call_next: CallNext) -> Any:
+    await relay.refuse_if_lacking(ctx, invocation_of(ctx).request)
     frame: Any = await call_next(ctx)
     result = invocation_of(ctx).result
     if ctx.method in ("initialize", "server/discover"):
-        return frame | await _instructions(invocation_of(ctx).request)
+        lacking = await relay.capabilities_lacking(request := invocation_of(ctx).request)
+        capabilities = {name: value for name, value in frame["capabilities"].items() if name not in lacking}
+        return frame | {"capabilities": capabilities} | await _instructions(request)
     if result is None:
         return frame
     stamps = {key: value for key, value in frame.items() if key in ("resultType", "ttlMs", "cacheScope")}
@@ -71,6 +76,14 @@ SERVER: Server[Any] = Server(
     get_tool_input_schema=lambda name: None,  # It cannot say who is asking, so `tools.call` checks the headers itself.
     on_list_tools=_whole(tools.list_page, types.ListToolsResult(tools=[], cache_scope="private", ttl_ms=5000)),
     on_call_tool=_whole(tools.call, types.CallToolResult(content=[])),
+    on_list_resources=_whole(relay.list_of(RESOURCES), types.ListResourcesResult(resources=[], **_UNCACHED)),
+    on_list_resource_templates=_whole(
+        relay.list_of(TEMPLATES), types.ListResourceTemplatesResult(resource_templates=[], **_UNCACHED)
+    ),
+    on_read_resource=_whole(relay.read, types.ReadResourceResult(contents=[], **_UNCACHED)),
+    on_list_prompts=_whole(relay.list_of(PROMPTS), types.ListPromptsResult(prompts=[], **_UNCACHED)),
+    on_get_prompt=_whole(relay.get_prompt, types.GetPromptResult(messages=[])),
+    on_completion=_whole(relay.complete, types.CompleteResult(completion=types.Completion(values=[]))),
 )
 SERVER.middleware[:] = [_fill_in]  # In place of the SDK's tracing: the gateway has its own.
 SERVER.extensions[tasks.EXTENSION] = {}

@@ -13,7 +13,7 @@ from ...api.limits import MAX_WAIT_SECONDS
 from ...api.requests import validated
 from ...auth.caller import traceparent_of
 from ...calls import Origin, Prepared
-from ...calls.builtins import BUILTINS, CALL_TOOL
+from ...calls.builtins import BUILTINS, CALL_TOOL, READ_RESOURCE, offered
 from ...calls.lanes import MIN_INLINE_WAIT_SECONDS
 from ...calls.wording import READ_RESULT
 from ...catalog import Tool
@@ -34,8 +34,10 @@ TASK_AFTER_SECONDS = 1
 
 async def list_page(invocation: Invocation, context: Context, params: types.PaginatedRequestParams) -> Object:
     request, options = invocation.request, invocation.options
+    addresses = await request.gateway.catalog.addresses()
+    has_resources = bool(addresses.with_resources(request.caller))
     if options.mode == "search":
-        return {"tools": list(BUILTINS.values())}
+        return {"tools": offered(has_resources=has_resources)}
     tools = (await request.gateway.catalog.view(request.caller)).tools()
     # A cursor is the name of the page's first tool, so a change in between repeats and skips nothing.
     start = (
@@ -44,12 +46,13 @@ async def list_page(invocation: Invocation, context: Context, params: types.Pagi
     if start is None:
         raise Problem("invalid_request", "The cursor is not valid, or the tools have changed. List them again.")
     modern, end = context.protocol_version in MODERN_PROTOCOL_VERSIONS, start + PAGE_SIZE
-    page = [tool.derived(published, modern, options.rewords) async for tool in paced(tools[start:end], "definitions")]
-    return (
-        {"tools": page, "nextCursor": tools[end].name}
-        if end < len(tools)
-        else {"tools": [*page, BUILTINS[READ_RESULT]]}
-    )
+    page = [
+        addresses.public_definition(tool.entry.id, tool.derived(published, modern, options.rewords))
+        async for tool in paced(tools[start:end], "definitions")
+    ]
+    if end < len(tools):
+        return {"tools": page, "nextCursor": tools[end].name}
+    return {"tools": [*page, BUILTINS[READ_RESULT], *([BUILTINS[READ_RESOURCE]] if has_resources else [])]}
 
 
 async def call(invocation: Invocation, context: Context, params: types.CallToolRequestParams) -> Object:

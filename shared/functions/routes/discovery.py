@@ -17,7 +17,8 @@ async def list_tools(request: Request, query: ToolsQuery) -> Reply:
     view = await gateway.catalog.view(request.caller, query.server.split(",") if query.server else None)
     view = view if query.format == "mcp" else view.for_model()
     tools = await gateway.search.rank(view, query.q, query.limit or DEFAULT_RESULTS) if query.q else view.tools()
-    definitions, left_out = encode_tools(tools, query)
+    has_resources = any("resources" in server.entry.mcp_relay for server in view.servers)
+    definitions, left_out = encode_tools(tools, query, has_resources=has_resources)
     body = b'{"tools":[%b],"unavailable":%b,"omitted":%b,"instructions":%b}' % (
         b",".join([each async for each in paced(definitions, "definitions")]),
         jsontext.dumps(view.unavailable()),

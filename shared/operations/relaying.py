@@ -1,0 +1,29 @@
+"""What the doctor says about a server's resources and prompts."""
+
+from collections.abc import Collection
+
+from ..registry import Entry
+
+
+def relay_advice(entry: Entry, capabilities: Collection[str]) -> list[str]:
+    """What the server offers in vain, and which of the entry's restrictions do not reach what is relayed."""
+    advice = []
+    if unused := [kind for kind in ("resources", "prompts") if kind in capabilities and kind not in entry.mcp_relay]:
+        advice.append(f"it offers {' and '.join(unused)}, which are not relayed without McpRelay")
+    if not entry.mcp_relay:
+        return advice
+    rules, relayed = entry.tools.values(), " and ".join(sorted(entry.mcp_relay, reverse=True))
+    restrictions = {
+        "roles": any(rule.roles is not None for rule in rules),
+        "Enabled": any(rule.enabled is False for rule in rules),
+        "Guards": any(rule.guards for rule in rules),
+        "FixedArguments": any(rule.fixed_arguments for rule in rules),
+        "Redact": any(rule.redact for rule in rules),
+    }
+    if skipped := [name for name, is_set in restrictions.items() if is_set]:
+        advice.append(f"warning: its {relayed} are relayed, and could get round its tools' {', '.join(skipped)}")
+    if any(rule.untrusted for rule in rules):
+        advice.append(f"warning: lists of its {relayed} could get round Untrusted, since only reading leaves the mark")
+    if entry.pinned:
+        advice.append(f"warning: its {relayed} are not pinned")
+    return advice
