@@ -135,7 +135,7 @@ async def test_a_modern_servers_state_is_sent_back_and_its_questions_are_refused
     server.on["tools/call"] = do.result(
         {"resultType": "input_required", "inputRequests": {"a": {"method": "elicitation/create"}}}
     )
-    assert "elicitation/create, which the gateway does not relay" in (await gateway.call(READ))["error"]["message"]
+    assert "elicitation/create, which cannot be put to them here" in (await gateway.call(READ))["error"]["message"]
     assert [run.params.get("inputResponses") for run in server.runs[2:]] == [None, {"a": {"action": "decline"}}]
 
 
