@@ -55,6 +55,7 @@ class Origin(NamedTuple):
     """Its turn's. Lists find an open turn by its calls, and order it by this."""
     dialect: Dialect | None = None
     """From which `adapt` can be made again."""
+    mcp_request: str | None = None
 
 
 class Admission:
@@ -151,6 +152,7 @@ class Admission:
         if inline and drafted.verdict.holds:  # A guard holds it, so it is stored after all, and under its own id.
             inline, drafted = False, await self._drafts.draft(caller, tool, call_id or drafted.record.id, *asked)
         record = drafted.record
+        record.mcp_request = origin.mcp_request
         if origin.key and tool.rule.untrusted:  # A resend is answered from its record, and sends nothing.
             await self._drafts.marks.save(caller.owner, request.conversation)
         record.turn_id, record.can_ask_user = origin.turn_id, bool(request.can_ask_user)

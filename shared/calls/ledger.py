@@ -154,9 +154,13 @@ class Ledger:
 
     async def asking(self, caller: Caller) -> list[Stored[Record]]:
         """The caller's calls that have a question."""
+        return [stored for stored in await self.under_way(caller) if stored.value.question]
+
+    async def under_way(self, caller: Caller) -> list[Stored[Record]]:
+        """The caller's open calls, but for those that are held for approval."""
         user = user_label(caller.email)["user"]
         found = self._index.scan(OPEN_RUNNING, lambda labels: labels["user"] == user)
-        return [stored async for stored in found if stored.value.question and stored.value.is_of(caller)]
+        return [stored async for stored in found if stored.value.is_of(caller)]
 
     async def cancel(self, stored: Stored[Record]) -> Stored[Record]:
         return (await self.change(stored, lambda call: states.cancelled(call, self.clock())))[0]

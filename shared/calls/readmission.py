@@ -130,7 +130,7 @@ class Readmission:
                 raise unsent(Cause.UNREACHABLE, problem.detail) from None
             call = replace(call, rule=problem.facts.get("rule"))
             return states.refused(call, problem.code, problem.detail, self._ledger.clock()) or call
-        checked.turn_id, checked.text_chars = call.turn_id, call.text_chars
+        checked.turn_id, checked.text_chars, checked.mcp_request = call.turn_id, call.text_chars, call.mcp_request
         checked.can_ask_for_sign_in = checked.can_ask_user = True
         checked.dropped_nulls = tuple(dropped) or None
         if dialect and not checked.repeatable:
