@@ -22,8 +22,7 @@ async def answer(ledger: Ledger, caller: Caller, stored: Stored[Record], body: A
     if not call.is_of(caller):
         raise Problem("forbidden", "Only the user who made a call can answer its questions.")
     given = {id: each.model_dump(exclude_none=True) for id, each in body.answers.items()}
-    if size_of(given) > MAX_BYTES:
-        raise Problem("too_large", f"The answers are limited to {MAX_BYTES // 2**10} KiB.")
+    check_size(given)
     digests = {label_of(id): jsontext.value_digest(call.id, each) for id, each in given.items()}
     if (asked := open_questions(call, ledger.contents)) and call.answered.keys().isdisjoint(digests):
         responses = await _responses(asked, body.answers)
@@ -53,6 +52,15 @@ async def _responses(asked: Object, answers: dict[str, Answer]) -> Object:
         response: Object = {"action": answers[id].action}
         if question["mode"] == "form" and answers[id].action == "accept":
             response["content"] = content = answers[id].content or {}
-            await check_bounded(usable(mend(question["schema"])), content, size_of(content))
+            await check_form(question["schema"], content)
         responses[question["key"]] = response
     return responses
+
+
+def check_size(answers: Object) -> None:
+    if size_of(answers) > MAX_BYTES:
+        raise Problem("too_large", f"The answers are limited to {MAX_BYTES // 2**10} KiB.")
+
+
+async def check_form(schema: Object, content: Object) -> None:
+    await check_bounded(usable(mend(schema)), content, size_of(content))
