@@ -10,7 +10,7 @@ from mcp import Client
 
 from shared.auth.sites import own_hosts, refuse_other_sites
 from shared.errors import Problem
-from shared.functions.mcp_server import tools
+from shared.functions.mcp_server import invocation, tools
 from shared.settings import load_settings
 from shared.store.folder import FolderStore
 from shared.upstream.protocol import MODERN_META
@@ -191,7 +191,7 @@ async def test_a_slow_call_is_a_task_that_can_be_cancelled(gateway, server):
 async def test_a_client_without_tasks_is_told_how_to_fetch_the_result(launch, server, monkeypatch, held):
     gateway, gate = await launch(server.entry(Approval="user" if held else "")), asyncio.Event()
     server.script.append(do.after(gate))
-    monkeypatch.setattr(tools, "MAX_WAIT_SECONDS", 200 if held else 0)
+    monkeypatch.setattr(invocation, "MAX_WAIT_SECONDS", 200 if held else 0)
     told = (await rpc(gateway, "tools/call", modern=False, name=WRITE))["content"][0]["text"]
     monkeypatch.undo()
     name, handle = re.search(r'call (\w+) with handle "(\w+)"', told).groups()

@@ -44,7 +44,7 @@ async def result_of(
         is_worded = True
     if answer and is_worded:
         # A call that has not ended is an error too: clients refuse any other result that lacks the tool's output.
-        result = _worded(replace(answer, is_error=answer.is_error or call.is_open), options)
+        result = worded(replace(answer, is_error=answer.is_error or call.is_open), options)
     else:
         result = await readable(call.result or {}, version)
         if is_checked and not options.rewords:
@@ -53,10 +53,10 @@ async def result_of(
 
 
 def refusal_result(problem: Problem, options: McpQuery) -> Object:
-    return _worded(Answer(explain_failure(problem_as_error(problem)), is_error=True), options)
+    return worded(Answer(explain_failure(problem_as_error(problem)), is_error=True), options)
 
 
-def _worded(answer: Answer, options: McpQuery) -> Object:
+def worded(answer: Answer, options: McpQuery) -> Object:
     return replace(answer, is_error=answer.is_error and not options.errors).as_result()
 
 

@@ -1,6 +1,5 @@
 """The SDK's server, built once. It checks each request and frames each answer; the gateway supplies what is inside."""
 
-from collections.abc import Awaitable, Callable
 from itertools import accumulate
 from typing import Any
 
@@ -15,16 +14,16 @@ from ...jsontext import Object
 from ...relay import PROMPTS, RESOURCES, TEMPLATES
 from ..http import Request, audit_refusal
 from . import relay, tasks, tools
-from .invocation import Context, Invocation, invocation_of
+from .invocation import Context, Handler, invocation_of
 from .results import refusal_result
 
 _MAX_CHARS = 4 * MAX_INSTRUCTION_CHARS
 _UNCACHED: Object = {"cache_scope": "private", "ttl_ms": 0}
 
 
-def _whole(handler: Callable[[Invocation, Context, Any], Awaitable[Object]], empty: Any) -> Any:
+def _whole(handler: Handler, empty: Any) -> Any:
     """The SDK's result types drop the fields that they do not know. So it is given an empty result to frame, and
-    `_fill_in` puts the real one inside that frame, for `bridge.py` to send."""
+    `_fill_in` puts the real one inside that frame."""
 
     async def handle(context: Context, params: Any) -> Any:
         invocation = invocation_of(context)
@@ -36,7 +35,9 @@ def _whole(handler: Callable[[Invocation, Context, Any], Awaitable[Object]], emp
             raise
         except Exception as error:  # noqa: BLE001
             problem = audit_refusal(invocation.request.caller, "serve_mcp", error)
-            if context.method != "tools/call" or (problem.code == "unknown_tool" and not invocation.options.errors):
+            # A retry's call has started already, so "the tool did not run" would be false.
+            is_new_call = context.method == "tools/call" and not tools.is_retry(invocation, params)
+            if not is_new_call or (problem.code == "unknown_tool" and not invocation.options.errors):
                 code = types.INTERNAL_ERROR if problem.status >= 500 else types.INVALID_PARAMS
                 raise MCPError(code, problem.detail) from None
             invocation.result = refusal_result(problem, invocation.options)
@@ -58,8 +59,7 @@ async def _fill_in(ctx: Context, call_next: CallNext) -> Any:
     stamps = {key: value for key, value in frame.items() if key in ("resultType", "ttlMs", "cacheScope")}
     theirs = result.get("_meta")
     meta = (theirs if isinstance(theirs, dict) else {}) | frame.get("_meta", {})
-    invocation_of(ctx).result = stamps | result | ({"_meta": meta} if meta else {})
-    return frame
+    return stamps | result | ({"_meta": meta} if meta else {})
 
 
 async def _instructions(request: Request) -> Object:
@@ -73,7 +73,6 @@ async def _instructions(request: Request) -> Object:
 SERVER: Server[Any] = Server(
     "salescoach-tool-gateway",
     version=__version__,
-    get_tool_input_schema=lambda name: None,  # It cannot say who is asking, so `tools.call` checks the headers itself.
     on_list_tools=_whole(tools.list_page, types.ListToolsResult(tools=[], cache_scope="private", ttl_ms=5000)),
     on_call_tool=_whole(tools.call, types.CallToolResult(content=[])),
     on_list_resources=_whole(relay.list_of(RESOURCES), types.ListResourcesResult(resources=[], **_UNCACHED)),
@@ -87,7 +86,5 @@ SERVER: Server[Any] = Server(
 )
 SERVER.middleware[:] = [_fill_in]  # In place of the SDK's tracing: the gateway has its own.
 SERVER.extensions[tasks.EXTENSION] = {}
-for _name, _handler in tasks.METHODS.items():
-    SERVER.add_method(
-        Method(_name, tasks.TaskParams, types.Result, name_param="taskId"), _whole(_handler, types.Result())
-    )
+for _name, (_params, _handler) in tasks.METHODS.items():
+    SERVER.add_method(Method(_name, _params, types.Result, name_param="taskId"), _whole(_handler, types.Result()))

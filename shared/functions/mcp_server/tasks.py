@@ -1,20 +1,17 @@
 """The tasks extension, which the SDK lacks. A task is a durable call's record, seen by its owner."""
 
-from typing import Any
-
 import mcp_types as types
 from mcp import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from ...api.calls import Call
 from ...api.statuses import CANCELLED
-from ...calls.record import Record, timestamp
+from ...calls.record import timestamp
 from ...calls.wording import explain_failure
-from ...errors import Problem
 from ...jsontext import Object
-from ...store import Stored
-from ..http import Request
-from .invocation import Context, Invocation
+from . import questions
+from .following import own_call
+from .invocation import Context, Handler, Invocation, capabilities_of
 from .results import result_of
 
 EXTENSION = "io.modelcontextprotocol/tasks"
@@ -25,16 +22,13 @@ class TaskParams(types.RequestParams):
     task_id: str
 
 
+class UpdateParams(TaskParams):
+    input_responses: Object | None = None
+
+
 def is_declared(context: Context) -> bool:
-    return declares(context, "extensions", EXTENSION)
-
-
-def declares(context: Context, *capability: str) -> bool:
-    """A modern client declares its capabilities on each request."""
-    declared: Any = context.params
-    for key in ("_meta", types.CLIENT_CAPABILITIES_META_KEY, *capability):
-        declared = declared.get(key) if isinstance(declared, dict) else None
-    return declared is not None and context.protocol_version in MODERN_PROTOCOL_VERSIONS
+    extensions = capabilities_of(context).get("extensions")
+    return isinstance(extensions, dict) and extensions.get(EXTENSION) is not None
 
 
 async def describe(invocation: Invocation, call: Call, created_at: float) -> Object:
@@ -48,12 +42,7 @@ async def describe(invocation: Invocation, call: Call, created_at: float) -> Obj
         "pollIntervalMs": POLL_MILLISECONDS,
     }
     if call.is_open:
-        note = (
-            f"Waiting for approval by {call.approval.approver}."
-            if call.approval
-            else call.progress and call.progress.message
-        )
-        return task | ({"statusMessage": note} if note else {})
+        return task | ({"statusMessage": note} if (note := _status_message(call)) else {})
     if call.error and call.status == CANCELLED:
         return task | {"status": "cancelled", "statusMessage": explain_failure(call.error)}
     # The extension keeps `failed` for a protocol's errors.
@@ -66,36 +55,47 @@ async def describe(invocation: Invocation, call: Call, created_at: float) -> Obj
     return task | {"status": "completed", "result": {"resultType": "complete", **result}}
 
 
+def _status_message(call: Call) -> str | None:
+    if call.approval:
+        return f"Waiting for approval by {call.approval.approver}."
+    if call.questions:
+        awaited = "sign in to" if call.questions[0].mode == "sign_in" else "answer"
+        return f"Waiting for the user to {awaited} {call.server}."
+    return call.progress.message if call.progress else None
+
+
 async def _get(invocation: Invocation, context: Context, params: TaskParams) -> Object:
     require_declared(context)
     gateway, caller = invocation.request.gateway, invocation.request.caller
-    (record,) = await gateway.calls.current(caller.owner, [await _find(invocation.request, params.task_id)])
-    return await describe(invocation, await gateway.ledger.show(record, caller), record.created_at)
+    (record,) = await gateway.calls.current(caller.owner, [await own_call(invocation.request, params.task_id)])
+    call = await gateway.ledger.show(record, caller)
+    task = await describe(invocation, call, record.created_at)
+    requests = await questions.input_requests(invocation.request, call, questions.modes_in(capabilities_of(context)))
+    return task | ({"status": "input_required", "inputRequests": requests} if requests else {})
 
 
 async def _cancel(invocation: Invocation, context: Context, params: TaskParams) -> Object:
     require_declared(context)
-    await invocation.request.gateway.ledger.cancel(await _find(invocation.request, params.task_id))
+    await invocation.request.gateway.ledger.cancel(await own_call(invocation.request, params.task_id))
     return {}
 
 
-async def _update(invocation: Invocation, context: Context, params: TaskParams) -> Object:
-    """No task of ours asks for input, so there is nothing to answer: least of all an approval."""
+async def _update(invocation: Invocation, context: Context, params: UpdateParams) -> Object:
+    """It answers the tool's questions. An approval is not among them."""
     require_declared(context)
-    await _find(invocation.request, params.task_id)
+    stored = await own_call(invocation.request, params.task_id)
+    await questions.answer(invocation.request, stored, params.input_responses or {})
     return {}
 
 
-METHODS = {"tasks/get": _get, "tasks/cancel": _cancel, "tasks/update": _update}
+METHODS: dict[str, tuple[type[TaskParams], Handler]] = {
+    "tasks/get": (TaskParams, _get),
+    "tasks/cancel": (TaskParams, _cancel),
+    "tasks/update": (UpdateParams, _update),
+}
 
 
 def require_declared(context: Context) -> None:
     if not is_declared(context):
         needed: Object = {"requiredCapabilities": {"extensions": {EXTENSION: {}}}}
         raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, f"This needs the {EXTENSION} extension.", needed)
-
-
-async def _find(request: Request, task_id: str) -> Stored[Record]:
-    if stored := await request.gateway.ledger.read_own(request.caller, task_id):
-        return stored
-    raise Problem("unknown_call", "There is no such task.")

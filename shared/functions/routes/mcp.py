@@ -9,7 +9,8 @@ from ..http import Reply, Request, route
 async def serve_mcp(request: Request, query: McpQuery) -> Reply:
     """All of the caller's tools. With `?mode=search`, only the built-ins, through which a model finds the rest."""
     refuse_other_sites(request.headers, own_hosts(request.gateway.settings))
-    if request.http.method != "POST":  # There is no session to end, and no stream to listen on.
+    resumes_stream = request.http.method == "GET" and request.headers.get("last-event-id")
+    if request.http.method != "POST" and not resumes_stream:  # No session is stored, and there is nothing to listen to.
         return Reply(status=405, headers={"Allow": "POST"})
     # The SDK takes most of a second to load, which an app that serves only REST is spared.
     from ..mcp_server import serve

@@ -1,0 +1,45 @@
+"""Following a call that an earlier request started."""
+
+from collections.abc import Collection
+
+from ...api.calls import Call, Progress
+from ...api.statuses import AWAITING_INPUT
+from ...calls.questions import label_of
+from ...calls.record import Record
+from ...errors import Problem
+from ...store import Stored
+from ..http import Request
+from .questions import MODES, input_requests
+
+
+async def own_call(request: Request, call_id: str) -> Stored[Record]:
+    if stored := await request.gateway.ledger.read_own(request.caller, call_id):
+        return stored
+    raise Problem("unknown_call", "There is no such call or task.")
+
+
+async def follow(
+    request: Request, call_id: str, seconds: float, *, asked: Collection[str] = (), progress: float | None = None
+) -> Call:
+    """The call once it has ended, is held, has a new question, or has got past `progress`; or after `seconds`.
+
+    `asked` has the labels of the questions that the client is putting already.
+    """
+    gateway, caller = request.gateway, request.caller
+    stored = await own_call(request, call_id)
+    has_new_question = False
+    if stored.value.status == AWAITING_INPUT:
+        unanswered = await input_requests(request, await gateway.ledger.show(stored.value, caller), MODES)
+        has_new_question = any(label_of(id) not in asked for id in unanswered)
+
+    def is_news(call: Record) -> bool:
+        if call.status == AWAITING_INPUT:
+            return has_new_question or call.revision != stored.value.revision
+        return not call.is_running or (progress is not None and has_passed(call.progress, progress))
+
+    (record,) = await gateway.calls.wait(caller.owner, [stored], seconds, lambda calls: is_news(*calls))
+    return await gateway.ledger.show(record, caller)
+
+
+def has_passed(reported: Progress | None, progress: float) -> bool:
+    return reported is not None and reported.progress > progress

@@ -1,0 +1,94 @@
+"""A call's questions as elicitation requests, and a client's responses as answers. Every kind of client comes here."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+
+from ... import jsontext
+from ...api.calls import Answer, Call, Question
+from ...api.requests import validated
+from ...api.statuses import AWAITING_INPUT
+from ...calls import partial_answers
+from ...calls.record import Record
+from ...errors import Problem
+from ...jsontext import Object
+from ...store import Stored, StoreError
+from ..http import Request
+
+MODES = ("form", "url")
+
+
+def modes_in(capabilities: Object) -> list[str]:
+    """The kinds of question that a client has declared."""
+    declared = capabilities.get("elicitation")
+    if not isinstance(declared, dict):
+        return []
+    return [mode for mode in MODES if declared.get(mode) is not None] if declared else ["form"]
+
+
+def can_put(call: Call, modes: Collection[str]) -> bool:
+    return bool(call.questions) and all(_mode_of(each) in modes for each in call.questions or ())
+
+
+async def input_requests(request: Request, call: Call, modes: Collection[str]) -> Object:
+    """For each question that has no answer yet, by its id. There are none unless the client can put them all."""
+    if not can_put(call, modes):
+        return {}
+    questions = _questions_of(call)
+    answered: Collection[str] = ()
+    with suppress(StoreError):  # At worst the user is asked again.
+        answered = await partial_answers.kept(request.gateway.store, request.gateway.ledger, call.id, questions)
+    unanswered = [each for each in questions if each.id not in answered]
+    if not unanswered and questions[0].mode != "sign_in":  # The request that brought the last answer failed halfway.
+        unanswered = questions[-1:]
+    return {each.id: _elicitation(call, each) for each in unanswered}
+
+
+async def answer(request: Request, stored: Stored[Record], responses: Object) -> None:
+    """Responses to questions that are not open are ignored, so one that is sent again does nothing."""
+    questions = await open_questions(request, stored)
+    answers = {each.id: _as_answer(responses[each.id]) for each in questions if each.id in responses}
+    if not answers:
+        return
+    ledger = request.gateway.ledger
+    if any(each.mode == "sign_in" and answers[each.id].action != "accept" for each in questions):
+        await ledger.cancel(stored)
+        return
+    try:
+        await partial_answers.add(request.gateway.store, ledger, request.caller, stored, questions, answers)
+    except Problem as problem:
+        if problem.code != "conflict":  # Another answer, a cancel or the expiry came first. The call will say which.
+            raise
+
+
+async def open_questions(request: Request, stored: Stored[Record]) -> list[Question]:
+    if stored.value.status != AWAITING_INPUT:
+        return []
+    return _questions_of(await request.gateway.ledger.show(stored.value, request.caller))
+
+
+def _questions_of(call: Call) -> list[Question]:
+    """Each sign-in link gets an id of its own, since a call can be given a second."""
+    return [
+        replace(each, id=f"{each.id}.{jsontext.digest(each.url)[:12]}") if each.mode == "sign_in" else each
+        for each in call.questions or ()
+    ]
+
+
+def _mode_of(question: Question) -> str:
+    return "form" if question.mode == "form" else "url"
+
+
+def _elicitation(call: Call, question: Question) -> Object:
+    """A client can name only the gateway as the server that asks, so the message names the real one."""
+    params: Object = {"mode": _mode_of(question), "message": f"{call.server} asks: {question.message}"}
+    if question.mode == "form":
+        params["requestedSchema"] = {"type": "object", "properties": {}} | (question.schema or {})
+    else:
+        params["url"] = question.url
+    return {"method": "elicitation/create", "params": params}
+
+
+def _as_answer(response: object) -> Answer:
+    fields = response if isinstance(response, dict) else {}
+    return validated(Answer, {"action": fields.get("action"), "content": fields.get("content")})
