@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 
 from aiohttp import web
 
@@ -41,11 +42,61 @@ CONTENT = {
     "test_embedded_resource": [RESOURCE],
     "test_multiple_content_types": [text("Three kinds."), IMAGE, RESOURCE],
 }
+
+
+def form(**properties):
+    schema = {"type": "object", "properties": properties}
+    return {"method": "elicitation/create", "params": {"message": "Please fill this in.", "requestedSchema": schema}}
+
+
+def titled(*values):
+    return [{"const": value, "title": value.title()} for value in values]
+
+
+YES_OR_NO = {"type": "boolean"}
+OPTIONS = TEXT | {"enum": ["option1", "option2", "option3"]}
+DEFAULTS = form(
+    name=TEXT | {"default": "John Doe"},
+    age={"type": "integer", "default": 30},
+    score={"type": "number", "default": 95.5},
+    status=TEXT | {"enum": ["active", "inactive", "pending"], "default": "active"},
+    verified=YES_OR_NO | {"default": True},
+)
+ENUMS = form(
+    untitledSingle=OPTIONS,
+    titledSingle=TEXT | {"oneOf": titled("value1", "value2")},
+    legacyEnum=TEXT | {"enum": ["opt1", "opt2"], "enumNames": ["One", "Two"]},
+    untitledMulti={"type": "array", "items": OPTIONS},
+    titledMulti={"type": "array", "items": {"anyOf": titled("value1", "value2")}},
+)
+ROUNDS = {
+    "test_elicitation": [{"account": form(username=TEXT, email=TEXT)}],
+    "test_elicitation_sep1034_defaults": [{"profile": DEFAULTS}],
+    "test_elicitation_sep1330_enums": [{"choices": ENUMS}],
+    "test_input_required_result_elicitation": [{"user_name": form(name=TEXT)}],
+    "test_input_required_result_request_state": [{"confirm": form(ok=YES_OR_NO)}],
+    "test_input_required_result_tampered_state": [{"confirm": form(ok=YES_OR_NO)}],
+    "test_input_required_result_multi_round": [{"step1": form(name=TEXT)}, {"step2": form(color=TEXT)}],
+    "test_tool_with_task": [{"user_name": form(name=TEXT)}],
+    "confirm_delete": [{"confirm": form(confirm=YES_OR_NO)}],
+    "multi_input": [{"first": form(name=TEXT), "second": form(confirm=YES_OR_NO)}],
+}
+"""The questions of each tool that asks."""
+SLOW_ROUND = {
+    "confirm_delete": 0,
+    "multi_input": 0,
+    "test_tool_with_task": 1,
+    "failing_job": 0,
+    "protocol_error_job": 0,
+}
+"""The suite expects a task from this round on, and the gateway makes one of a call that is slow."""
+WRITES = ("slow_compute", "protocol_error_job", "confirm_delete", "multi_input")
 TOOLS = [
     *(
         tool(name, readOnlyHint=True)
         for name in (
             *CONTENT,
+            *(name for name in ROUNDS if name not in WRITES),
             "greet",
             "test_error_handling",
             "test_streaming_elicitation",
@@ -53,7 +104,7 @@ TOOLS = [
             "test_missing_capability",
         )
     ),
-    *(tool(name, readOnlyHint=False) for name in ("slow_compute", "protocol_error_job", "confirm_delete")),
+    *(tool(name, readOnlyHint=False) for name in WRITES),
     tool("failing_job", readOnlyHint=False) | {"execution": {"taskSupport": "required"}},
     tool("json_schema_2020_12_tool", SCHEMA_2020_12, readOnlyHint=True),
     tool(
@@ -66,7 +117,13 @@ TOOLS = [
 
 async def answer(seen):
     name, arguments = seen.params["name"], seen.params["arguments"]
-    await asyncio.sleep(1.5 if name.endswith("_job") else arguments.get("seconds", 0))
+    number = int(seen.params.get("requestState", 0))
+    await asyncio.sleep(1.5 if SLOW_ROUND.get(name) == number else arguments.get("seconds", 0))
+    if number < len(ROUNDS.get(name, ())):
+        asked = {"inputRequests": ROUNDS[name][number], "requestState": str(number + 1)}
+        return seen.reply({"resultType": "input_required", **asked})
+    if name in ROUNDS:
+        return seen.reply({"content": [text(json.dumps(seen.params["inputResponses"]))]})
     if name == "test_missing_capability":
         error = {"code": -32021, "message": "It needs sampling.", "data": {"requiredCapabilities": {"sampling": {}}}}
         return web.json_response({"jsonrpc": "2.0", "id": seen.message["id"], "error": error}, status=400)

@@ -40,7 +40,7 @@ SIGNING_IN = [
     *("2025-03-26-oauth-metadata-backcompat", "2025-03-26-oauth-endpoint-fallback"),
 ]
 IN_BOTH_ERAS = [
-    *("tools-list", "dns-rebinding-protection", "json-schema-2020-12"),
+    *("tools-list", "dns-rebinding-protection", "json-schema-2020-12", "server-sse-multiple-streams"),
     *(f"resources-{name}" for name in ("list", "read-text", "read-binary", "templates-read")),
     *(f"prompts-{name}" for name in ("list", "get-simple", "get-with-args", "get-embedded-resource", "get-with-image")),
     "completion-complete",
@@ -50,7 +50,18 @@ IN_BOTH_ERAS = [
     ),
 ]
 SERVER = [
-    *((name, LEGACY) for name in ("server-initialize", "ping", *IN_BOTH_ERAS)),
+    *((name, LEGACY) for name in ("server-initialize", "ping", "server-session-lifecycle", *IN_BOTH_ERAS)),
+    *(
+        (name, LEGACY)
+        for name in ("tools-call-elicitation", "elicitation-sep1034-defaults", "elicitation-sep1330-enums")
+    ),
+    *(
+        (f"input-required-result-{name}", MODERN)
+        for name in (
+            *("basic-elicitation", "request-state", "multi-round", "missing-input-response"),
+            *("result-type", "unsupported-methods", "tampered-state", "validate-input"),
+        )
+    ),
     *(
         (name, MODERN)
         for name in (
@@ -72,11 +83,11 @@ SERVER = [
             "request-headers",
             "dispatch-and-envelope",
             "required-task-error",
+            "mrtr-input",
+            "mrtr-composition",
         )
     ),
 ]
-NEEDS_INPUT = {"tasks-dispatch-and-envelope": ["tasks-result-type-complete-on-non-task-responses"]}
-"""This check waits for a task to ask its client a question, which none of ours does. The others must pass."""
 
 
 async def failed_checks(folder, scenario, version, *arguments):
@@ -107,10 +118,7 @@ async def test_as_a_server(scripted, launch, tmp_path, scenario, version):
     server.on["tools/call"] = fixture.answer
     server.on |= fixture.RELAYED
     gateway = await launch(
-        server.entry(
-            Prefix="", roles="*", McpRelay=["resources", "prompts"], Tools={"confirm_delete": {"Approval": "user"}}
-        ),
+        server.entry(Prefix="", roles="*", McpRelay=["resources", "prompts"]),
         GATEWAY_DEV_USER="suite@example.com",
     )
-    failed = await failed_checks(tmp_path, scenario, version, "server", "--url", f"{gateway.url}/mcp")
-    assert list(failed) == NEEDS_INPUT.get(scenario, []), failed
+    assert await failed_checks(tmp_path, scenario, version, "server", "--url", f"{gateway.url}/mcp") == {}
