@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import subprocess
 
 import pytest
 from mcp import Client
@@ -18,9 +17,8 @@ from shared.upstream.protocol import MODERN_META
 from ..support import scripted as do
 from ..support.faulty_store import FaultyStore
 from ..support.harness import ADMIN, COLLEAGUE, SELLER, eventually
-from ..support.processes import clean_environment
-from ..support.programs import ROOT, mcp1_python, need, node_modules
 from ..support.scripted import IDEMPOTENT, READ, WRITE, tool
+from ..support.sdk_clients import SDKS, run_client
 from ..test_settings import DEPLOYED
 
 ACCEPT = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
@@ -58,16 +56,10 @@ async def test_the_sdks_client_in_both_eras(both_eras, mode, version):
         assert [(await client.call_tool(name, {"a": 1})).structured_content for name in NAMES] == ANSWERS
 
 
-@pytest.mark.parametrize("sdk", ["Python 1.x", "TypeScript"])
+@pytest.mark.parametrize("sdk", SDKS)
 async def test_other_sdks_clients(both_eras, sdk):
-    if sdk == "TypeScript":
-        command, env = ["node", ROOT / "tests/support/sdk_client.cjs"], {"NODE_PATH": str(need(node_modules))}
-    else:
-        command, env = [need(mcp1_python), ROOT / "tests/support/sdk_client.py"], {}
-    options = {"env": clean_environment() | env, "capture_output": True, "text": True}
-    done = await asyncio.to_thread(subprocess.run, [*command, f"{both_eras.url}/mcp", *NAMES], **options)
-    assert done.returncode == 0, done.stderr
-    assert (len(json.loads(done.stdout)["tools"]), json.loads(done.stdout)["results"]) == (11, ANSWERS)
+    said = await run_client(sdk, f"{both_eras.url}/mcp", *NAMES)
+    assert (len(said["tools"]), said["results"]) == (11, ANSWERS)
 
 
 async def test_the_list_is_the_callers_own_and_is_paged(launch, server, monkeypatch):
@@ -144,6 +136,27 @@ async def test_bad_requests_get_the_right_error_and_run_nothing(launch, server):
     for headers, status in (({}, 401), (SELLER | {"Origin": "https://example.com"}, 403)):
         assert (await gateway.http.post("/mcp", headers=ACCEPT | headers, content=call % b"1")).status_code == status
     assert ((await gateway.http.get("/mcp", headers=SELLER)).status_code, server.runs) == (405, [])
+
+
+@pytest.mark.parametrize(
+    ("headers", "message", "status"),
+    [
+        ({"Content-Type": "text/plain"}, {"id": 1}, 400),
+        ({"Accept": "text/html"}, {"id": 1}, 406),
+        ({"Accept": "application/*;q=0.5"}, {"id": 1}, 200),
+        ({}, {"id": None}, 400),
+        ({}, {"id": True}, 400),
+        ({}, {"id": 1, "params": []}, 400),
+        ({}, {"id": 1, "method": "initialize"}, 200),
+        ({}, {"method": "notifications/cancelled"}, 202),
+        ({"MCP-Protocol-Version": "2026-07-28"}, {}, 202),
+        ({"MCP-Protocol-Version": "2026-07-28"}, {"id": 1}, 400),
+        ({"MCP-Protocol-Version": "1999"}, {}, 400),
+    ],
+)
+async def test_each_kind_of_message_gets_the_status_that_the_transport_asks(gateway, headers, message, status):
+    body = json.dumps({"jsonrpc": "2.0", "method": "ping"} | message)
+    assert (await gateway.http.post("/mcp", headers=ACCEPT | SELLER | headers, content=body)).status_code == status
 
 
 def test_on_azure_host_and_origin_must_be_the_gateways_own():

@@ -1,17 +1,12 @@
 """No tool and no result, however odd, makes a client of `/mcp` throw."""
 
-import asyncio
-import json
-import subprocess
-
 import pytest
 from mcp import Client
 
 from ..support import scripted as do
 from ..support.harness import SELLER
-from ..support.processes import clean_environment
-from ..support.programs import ROOT, mcp1_python, need, node_modules
 from ..support.scripted import READ, tool
+from ..support.sdk_clients import SDKS, run_client
 from .test_mcp import ACCEPT, rpc
 
 TEXT = {"type": "text", "text": "Done."}
@@ -60,16 +55,10 @@ async def gateway(scripted, launch):
     return await launch(server.entry(), GATEWAY_DEV_USER="dev@example.com", GATEWAY_DEV_ROLES="Sales")
 
 
-@pytest.mark.parametrize("sdk", ["Python 1.x", "TypeScript"])
+@pytest.mark.parametrize("sdk", SDKS)
 async def test_a_1x_client_reads_every_tool_and_result(gateway, sdk):
-    if sdk == "TypeScript":
-        command, env = ["node", ROOT / "tests/support/sdk_client.cjs"], {"NODE_PATH": str(need(node_modules))}
-    else:
-        command, env = [need(mcp1_python), ROOT / "tests/support/sdk_client.py"], {}
-    options = {"env": clean_environment() | env, "capture_output": True, "text": True, "timeout": 60}
-    done = await asyncio.to_thread(subprocess.run, [*command, f"{gateway.url}/mcp", *NAMES.values()], **options)
-    assert done.returncode == 0, done.stderr
-    results = dict(zip(ODD, json.loads(done.stdout)["results"], strict=True))
+    said = await run_client(sdk, f"{gateway.url}/mcp", *NAMES.values())
+    results = dict(zip(ODD, said["results"], strict=True))
     for odd in ("a boolean output", "Python's pattern", "a loose format", "promised and only in text"):
         assert results[odd] == {"a": "x"}, odd
 
