@@ -45,7 +45,7 @@ async def _post(invocation: Invocation) -> Reply:
             reply.headers["Mcp-Session-Id"] = sessions.issue(invocation.request, message["params"]["capabilities"])
         return invocation.reply or reply
     if kind is None or (kind == "response" and invocation.is_modern):
-        id = message.get("id") if isinstance(message, dict) else None
+        id = message.get("id") if isinstance(message, dict) and "method" in message else None
         return error_reply(id if type(id) in (int, str) else None, INVALID_REQUEST, "Send one JSON-RPC message.")
     if invocation.is_modern:
         if refused := unsupported_protocol_version_rejection(invocation.version):
