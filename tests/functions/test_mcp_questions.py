@@ -217,9 +217,7 @@ async def test_a_sign_in_is_a_link_and_the_call_goes_on_when_it_is_over(signed_o
     async with Client(f"{signed_out.url}/mcp", mode=mode, elicitation_callback=agree) as client:
         calling = asyncio.create_task(client.call_tool(f"things__{WRITE}", {}))
         await eventually(lambda: links)
-        await asyncio.sleep(
-            1.5
-        )  # Long enough for the client to have come back, and to be asked again if it were to be.
+        await asyncio.sleep(1.5)  # The client comes back meanwhile, and must not be asked again.
         await authorization.finish(signed_out, user("dev@example.com"), links[0])
         assert not (await calling).is_error
     assert len(links) == 1
