@@ -113,7 +113,8 @@ class Gateway:
         waits = SignInWaits(self.catalog, self.sign_ins)
         ledger.has_signed_in = waits.is_over
         readmission = Readmission(self.catalog, drafts, previews, self.twins, ledger, self.keyring, adapter)
-        self.runner = Runner(ledger, readmission, executor, verifier, waits)
+        self.runner = Runner(ledger, self.catalog, readmission, executor, verifier, waits)
+        ledger.cancel_task = self.runner.cancel_task
         self.turns = Turns(self.store, ledger, self.calls, self.results)
 
     async def sweep(self, *, after_outage: bool) -> None:

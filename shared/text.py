@@ -10,6 +10,11 @@ def is_one_line(text: str) -> bool:
     return not _BREAKS_A_LINE.search(text)
 
 
+def is_link(text: str) -> bool:
+    """One that a user may be sent to. Another scheme could run code."""
+    return text.startswith(("https://", "http://"))
+
+
 def one_line(text: str, limit: int = 500) -> str:
     """Printable, and bounded."""
     shown = "".join(char if char.isprintable() else " " for char in " ".join(text[: limit * 4].split()))

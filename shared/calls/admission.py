@@ -20,7 +20,6 @@ from . import states
 from .audit import audit_end
 from .builtins import BUILTINS, Builtins, unwrapped
 from .drafts import Drafts
-from .execution import Prepared
 from .extra_headers import refused_header
 from .keys import fingerprint, is_resend, key_conflict, keyed_id
 from .lanes import Lanes
@@ -29,6 +28,7 @@ from .previews import Previews
 from .quotas import Quotas
 from .rate import RateLimit
 from .record import Dialect, Provisional, Record
+from .sending import Prepared
 from .twins import Twins
 
 type Admitted = Prepared | Stored[Record] | Call

@@ -29,7 +29,7 @@ async def answer(ledger: Ledger, caller: Caller, stored: Stored[Record], body: A
         responses = await _responses(asked, body.answers)
 
         def transition(latest: Record) -> Record | None:
-            is_same_round = latest.run == call.run
+            is_same_round = latest.times_asked == call.times_asked
             return states.answered(latest, responses, digests, ledger.clock(), ledger.lease) if is_same_round else None
 
         stored, applied = await ledger.change(stored, transition)

@@ -105,6 +105,10 @@ def open_questions(call: Record, contents: Contents) -> Object | None:
     return _open_small(call.round.asked, call.id, contents) if call.round else None
 
 
+def open_responses(call: Record, contents: Contents) -> Object | None:
+    return _open_small(call.round.responses, call.id, contents) if call.round else None
+
+
 def open_answered(call: Record, contents: Contents) -> dict[str, str]:
     return {label: _open_text(digest, call.id, contents) for label, digest in call.answered.items()}
 

@@ -8,16 +8,23 @@ from dataclasses import replace
 from functools import partial
 
 from ..api.calls import Progress
-from ..api.statuses import CANCELLED
+from ..api.statuses import AWAITING_INPUT, CANCELLED
+from ..jsontext import Object
 from ..store import Stored, StoreError
-from ..upstream import Completed, Failed, Outcome
+from ..upstream import Cause, Completed, Deferred, Failed, Outcome
+from ..upstream.outcomes import in_doubt
 from . import states
-from .execution import Executor, Lane, Prepared
+from .content import open_responses
+from .execution import Executor
 from .ledger import Ledger
+from .questions import relayable
 from .record import Record
+from .sending import Lane, Prepared
 from .sign_in import SignInWaits
 
 HEARTBEAT_SECONDS = 2
+OPEN_QUESTION_SECONDS = 600
+"""The longest that a server's stream is kept open for one question."""
 ACTIVITY_TIMEOUT_SECONDS = 2000
 """An outcome is kept for a store that is down until the activity is this old. Soon after, the host would end it."""
 
@@ -35,13 +42,16 @@ class Delivery:
         self._stored = stored
         self._send = states.next_send(stored.value, ledger.clock(), secrets.token_hex(8))
         self._interval = min(HEARTBEAT_SECONDS, ledger.lease / 6)
+        self._times_asked = stored.value.times_asked
         self._progress: Progress | None = None
         self._has_progress = asyncio.Event()
 
     async def run(self, executor: Executor, prepared: Prepared) -> Stored[Record]:
         """Execute the call under a claim, which is renewed until the outcome is saved. Returns the latest record."""
         # It may queue for its server for as long as nobody would take its orchestration for dead.
-        lane = Lane(lambda: self._claim(prepared.record), self._ledger.lease * 2 / 3, self._note_progress)
+        lane = Lane(
+            lambda: self._claim(prepared.record), self._ledger.lease * 2 / 3, self._note_progress, ask=self._ask
+        )
         sending = asyncio.create_task(executor.execute(prepared, lane))
         heartbeat = asyncio.create_task(self._heartbeat())
         try:
@@ -58,7 +68,10 @@ class Delivery:
                 # The claim may have been committed. Nothing was sent, so give it back, lest it lapse into doubt.
                 await self._save(lambda call: states.released(call, self._send))
                 raise
-            return await self.settle(outcome)
+            saved = await self.settle(outcome)
+            if saved.value.status == CANCELLED and isinstance(outcome, Deferred) and outcome.task:
+                await executor.cancel_task(prepared.record, prepared.tool.entry, outcome.state)  # Its id may be news.
+            return saved
         finally:
             sending.cancel()
             heartbeat.cancel()
@@ -93,6 +106,34 @@ class Delivery:
                 raise _ClaimLost
             if not checked.has_verify or self._ledger.clock() - asked_at < self._ledger.lease:
                 return
+
+    async def _ask(self, request: Object) -> Object | None:
+        """The question goes into the record, and so does its answer, from whichever instance is given that."""
+        ledger, send, number = self._ledger, self._send, self._times_asked + 1
+        if (asked := relayable({(key := f"q{number}"): request}, self._stored.value.answered)) is None:
+            return None
+        self._times_asked = number
+        try:
+            stored = await self._save(lambda call: states.asked_in_flight(call, send, asked, number))
+            until = ledger.clock() + min(stored.value.approval_seconds, OPEN_QUESTION_SECONDS)
+            while states.holds(stored.value, send) and stored.value.status == AWAITING_INPUT:
+                if ledger.clock() > until:
+                    stored = await self._save(lambda call: states.withdrawn(call, send))
+                    break
+                await asyncio.sleep(self._interval / 4)
+                with suppress(StoreError):
+                    stored = await ledger.read(stored.value.id, stored) or stored
+        except asyncio.CancelledError:
+            with suppress(StoreError):
+                if latest := await ledger.read(self._stored.value.id):
+                    await ledger.change(latest, lambda call: states.withdrawn(call, send))
+            raise
+        if not states.holds(stored.value, send):
+            raise in_doubt(Cause.LOST, "the call was taken from its worker")
+        if (responses := open_responses(stored.value, ledger.contents)) is None:
+            raise in_doubt(Cause.UNANSWERED, "the user did not answer in time")
+        answer: Object = responses[key]
+        return answer
 
     def _note_progress(self, progress: Progress) -> None:
         self._progress = progress

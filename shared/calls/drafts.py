@@ -5,13 +5,13 @@ from ..auth import Caller
 from ..catalog import Tool
 from ..jsontext import Object
 from ..settings import Settings
-from .execution import Prepared
 from .extra_headers import seal_headers
 from .keys import fingerprint
 from .ledger import Ledger
 from .marks import Marks
 from .record import Record
 from .rule_inputs import variables_of
+from .sending import Prepared
 from .verdict import Verdict, judge
 
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from ..upstream import Outcome
 from . import states
-from .execution import Executor, Lane, Prepared
+from .execution import Executor
 from .record import Record
+from .sending import Lane, Prepared
 
 QUEUE_SECONDS = 2
 """How long such a read waits for a saturated server."""

@@ -46,6 +46,8 @@ class Ledger:
         self.clock = clock
         self.on_end: list[Callable[[Record], Awaitable[None]]] = []
         """Hooks, awaited when a change by this process has ended a call."""
+        self.cancel_task: Callable[[Record], Awaitable[None]] | None = None
+        """For a call, as it last stood, that has stopped following its server's task."""
         self.on_change: list[Callable[[Stored[Record]], None]] = []
         """Hooks, called after those for every change that this process makes or meets."""
         self.has_signed_in: Callable[[Record], Awaitable[bool]] | None = None
@@ -198,6 +200,8 @@ class Ledger:
         was_released = before.status == AWAITING_APPROVAL and _place_of(after).folder != _place_of(before).folder
         if before.is_pending and (not after.is_pending or was_released):
             await self._index.remove(before)
+        if self.cancel_task and states.abandons_task(before, after):
+            await self.cancel_task(before)
 
     def _tell(self, stored: Stored[Record]) -> None:
         for listener in self.on_change:
@@ -248,4 +252,5 @@ def _visible(call: Record) -> tuple[object, ...]:
         call.question,
         len(call.approved_before),
         len(call.answered),
+        call.times_asked,
     )

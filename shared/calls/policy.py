@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import assert_never
 
 from ..api.calls import CallError, FailureCode, Question
+from ..api.limits import MAX_TASK_SECONDS
 from ..upstream.outcomes import (
     INTERRUPTED,
     NO_CONNECTION,
@@ -17,12 +18,14 @@ from ..upstream.outcomes import (
     SignIn,
 )
 from .questions import relayable
-from .record import Record, Round
+from .record import Record, Round, Task
 
 FIRST_RETRY_SECONDS = 0.5
 MAX_RETRY_SECONDS = 30
 FIRST_ROUND_SECONDS = 0.05
 MAX_ROUND_SECONDS = 2
+DEFAULT_POLL_SECONDS = 1
+MAX_POLL_SECONDS = 300
 EXPIRY_SECONDS = 15 * 60
 SIGN_IN_SECONDS = 30 * 60
 """As long as its link is good for."""
@@ -32,7 +35,7 @@ MAX_KEYED_ERRORS = 5
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """Nothing was sent, and no attempt is spent. The same send is tried again soon."""
+    """Nothing was sent, or only a read, and no attempt is spent. The same send is tried again soon."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,15 +73,18 @@ _MISCONFIGURED = frozenset(
 _DENIALS = TOKEN_REFUSED | {Cause.SCOPE_NOT_GRANTED}
 _OUTAGES = NO_CONNECTION | INTERRUPTED | {Cause.CIRCUIT_OPEN, Cause.NO_TOKEN}
 _PASSING = _OUTAGES | {Cause.BUSY, Cause.RATE_LIMITED, Cause.SESSION_LOST, Cause.TIMEOUT, Cause.OUTLASTED, Cause.LOST}
+_ENDS_A_TASK = frozenset({Cause.TASK_FAILED, Cause.TASK_LOST, Cause.OVERSIZED})
+_NEEDS_THE_USER = frozenset({Cause.UNANSWERED, Cause.LINK_REQUIRED})
 _CODES: dict[Cause, FailureCode] = {
     **dict.fromkeys(_MISCONFIGURED | NO_CONNECTION | {Cause.UNMARKED}, "unreachable"),
     **dict.fromkeys((*_DENIALS, Cause.NO_TOKEN, Cause.FORBIDDEN), "upstream_unauthorized"),
     **dict.fromkeys((Cause.TIMEOUT, Cause.OUTLASTED), "timeout"),
     **dict.fromkeys((Cause.UNREADABLE, Cause.SIGN_IN_PAGE), "invalid_response"),
-    Cause.SIGN_IN: "sign_in_required",
+    **dict.fromkeys((Cause.SIGN_IN, Cause.LINK_REQUIRED), "sign_in_required"),
+    Cause.UNANSWERED: "expired",
     Cause.RATE_LIMITED: "upstream_rate_limited",
     Cause.CIRCUIT_OPEN: "circuit_open",
-    Cause.LOST: "outcome_unknown",
+    **dict.fromkeys((Cause.LOST, Cause.TASK_LOST), "outcome_unknown"),
     Cause.OVERSIZED: "result_too_large",
 }
 
@@ -102,6 +108,9 @@ def cause_of(outcome: Failed | NeedsInput | Deferred) -> Cause:
 
 
 def decide(call: Record, outcome: Failed | NeedsInput | Deferred) -> Step:
+    if call.task and call.ready_at > call.task.since + MAX_TASK_SECONDS:
+        said = f"the server's task had no result after {MAX_TASK_SECONDS // 3600} hours"
+        return Fail(CallError("timeout", said, may_have_run=True))
     step = _without_key(call, outcome)
     if isinstance(step, Fail) and step.error.may_have_run and call.key_place:
         return _with_key(call, outcome, step)
@@ -117,7 +126,7 @@ def _with_key(call: Record, outcome: Failed | NeedsInput | Deferred, giving_up: 
         )
         return Fail(CallError("outcome_unknown", said, may_have_run=True))
     errors = sum(not is_passing(each.outcome) for each in call.attempts if each.outcome)
-    if not is_passing(cause) and errors + 1 >= MAX_KEYED_ERRORS:
+    if cause in _NEEDS_THE_USER or (not is_passing(cause) and errors + 1 >= MAX_KEYED_ERRORS):
         return giving_up
     return Retry(max(backoff(call.attempt), min(giving_up.error.retry_after or 0, EXPIRY_SECONDS)))
 
@@ -136,6 +145,8 @@ def _without_key(call: Record, outcome: Failed | NeedsInput | Deferred) -> Step:
             why = "the gateway cannot relay" if call.can_ask_user else "cannot be put to them here"
             said = f"the tool asked the user a question, by elicitation/create, which {why}"
             return Fail(CallError("input_required", said, may_have_run=True))
+        case Failed() if call.round and call.round.task:
+            return _after_failed_poll(call, call.round, call.round.task, outcome)
         case Failed():
             return _after_failure(call, outcome)
         case _:
@@ -145,7 +156,35 @@ def _without_key(call: Record, outcome: Failed | NeedsInput | Deferred) -> Step:
 def _next_round(call: Record, outcome: NeedsInput | Deferred, declined: tuple[str, ...]) -> NextRound:
     number = call.round.number + 1 if call.round else 1
     pause = min(FIRST_ROUND_SECONDS * 2 ** min(number - 1, 10), MAX_ROUND_SECONDS)
-    return NextRound(Round(number, outcome.state, declined, since=call.round.since if call.round else None), pause)
+    task = call.task and replace(call.task, failing_since=None)
+    if isinstance(outcome, Deferred) and outcome.task:
+        task = Task(task.since if task else call.ready_at, outcome.task.poll_seconds)
+        pause = _poll_pause(task, call.ready_at - task.since)
+    since = call.round.since if call.round else None
+    return NextRound(Round(number, outcome.state, declined, since=since, task=task), pause)
+
+
+def _poll_pause(task: Task, age: float) -> float:
+    """Many tasks end at once, so the first polls come sooner than the server suggests. An old one's come later."""
+    suggested = min(max(task.poll_seconds or DEFAULT_POLL_SECONDS, FIRST_ROUND_SECONDS), MAX_POLL_SECONDS)
+    return max(min(FIRST_ROUND_SECONDS + age, suggested), min(age / 20, MAX_RETRY_SECONDS))
+
+
+def _after_failed_poll(call: Record, later: Round, task: Task, failed: Failed) -> Step:
+    """The task runs on whatever becomes of a poll, so the call is not sent again, and no attempt is spent."""
+    if failed.cause is Cause.BUSY:
+        return Wait()
+    if failed.cause in _ENDS_A_TASK:
+        is_retried = failed.cause is Cause.TASK_LOST and call.repeatable and call.attempt < call.max_attempts
+        error = CallError(_CODES.get(failed.cause, "upstream_error"), failed.message, may_have_run=True)
+        return Retry(backoff(call.attempt)) if is_retried else Fail(error)
+    since = task.failing_since or call.ready_at
+    if call.ready_at > since + EXPIRY_SECONDS:
+        said = f"its task could not be polled for {EXPIRY_SECONDS // 60} minutes, and at the last: {failed.message}"
+        return Fail(CallError("outcome_unknown", said, may_have_run=True))
+    pause = min(max(FIRST_RETRY_SECONDS, (call.ready_at - since) / 2), MAX_RETRY_SECONDS)
+    again = replace(later, number=later.number + 1, task=replace(task, failing_since=since))
+    return NextRound(again, max(pause, min(failed.retry_after or 0, MAX_POLL_SECONDS)))
 
 
 def _after_failure(call: Record, failed: Failed) -> Step:
@@ -159,6 +198,10 @@ def _after_failure(call: Record, failed: Failed) -> Step:
     def retry(after: float, spare: int = 0) -> Retry | Fail:
         return Retry(after) if call.attempt < call.max_attempts + spare and after <= MAX_RETRY_SECONDS else fail()
 
+    if cause is Cause.ASKED_INLINE:
+        return Wait()
+    if cause in _NEEDS_THE_USER:
+        return fail()
     if failed.ran is not Ran.MAYBE:
         # A person's approval, or a round that has begun, is too much to throw away for a short outage.
         is_worth_waiting = failed.ran is Ran.NOT_SENT and cause in _OUTAGES and (call.approval or call.round)

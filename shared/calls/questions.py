@@ -7,6 +7,7 @@ from .. import jsontext
 from ..api.calls import Question
 from ..jsontext import Object
 from ..schemas import SchemaError, mend, usable
+from ..text import is_link
 
 MAX_QUESTIONS = 20
 MAX_BYTES = 24 * 2**10
@@ -44,7 +45,7 @@ def shown(asked: Object) -> list[Question]:
 
 def _question(params: Any) -> Object | None:
     match params:
-        case {"mode": "url", "message": str(message), "url": str(url)} if url.startswith(("https://", "http://")):
+        case {"mode": "url", "message": str(message), "url": str(url)} if is_link(url):
             return {"mode": "url", "message": message, "url": url}
         case {"message": str(message), "requestedSchema": dict(schema)} if params.get("mode") in (None, "form"):
             try:

@@ -17,10 +17,10 @@ from ..registry.quota import Quota
 from ..singleflight import SingleFlight
 from ..store import StoreError
 from .counters import Counter, Counters, RedisDown
-from .execution import Prepared
 from .ledger import Ledger
 from .open_index import NotAccepted
 from .record import Record
+from .sending import Prepared
 
 if TYPE_CHECKING:
     from limits.aio.storage import Storage

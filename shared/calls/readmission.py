@@ -13,12 +13,12 @@ from . import states
 from .admission import Adapter
 from .content import open_preview
 from .drafts import Drafts, exemptions
-from .execution import Prepared
 from .extra_headers import open_headers, refused_header
 from .ledger import Ledger
 from .previews import Previews
 from .record import Record
 from .rule_inputs import variables_of
+from .sending import Prepared
 from .twins import Twins
 from .verdict import UNRULED, Verdict, judge
 from .verifier import MOVED

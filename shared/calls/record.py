@@ -41,8 +41,21 @@ class Claim:
 
 
 @dataclass(frozen=True, slots=True)
+class Task:
+    """The server has made a task of the call. Its id is in the round's state."""
+
+    since: float
+    poll_seconds: float | None = None
+    failing_since: float | None = None
+    """When the polls began to fail."""
+
+
+@dataclass(frozen=True, slots=True)
 class Round:
-    """A later round of an attempt, and what it must bring back to the server."""
+    """A later round of an attempt, and what it must bring back to the server.
+
+    The first round has one too, with the number 0, once it has asked a question on its stream.
+    """
 
     number: int
     state: Content
@@ -54,6 +67,8 @@ class Round:
     """The user's answers, by the server's ids."""
     since: float | None = None
     """When the user's last answers were sent. The attempt's timeout starts again then."""
+    task: Task | None = None
+    """With this, the round is a poll."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +106,8 @@ class Check:
     looks: int = 0
     failures: int = 0
     """In a row, and apart from outages."""
+    may_still_run: bool = False
+    """Its task was never seen to end, so only finding it proves anything."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +179,7 @@ class Record(HasStatus):
     unredacted: tuple[str, ...] = ()
     """Fields that an `Unless` shows to its user, and so not to an approver."""
     can_ask_user: bool = False
+    times_asked: int = 0
     answered: dict[str, str] = field(default_factory=dict)
     """A sealed digest of the answer to each question so far, by `questions.label_of` its id."""
     can_ask_for_sign_in: bool = False
@@ -216,7 +234,11 @@ class Record(HasStatus):
 
     @property
     def needs_worker(self) -> bool:
-        return self.is_running or self.check is not None
+        return self.is_running or self.check is not None or self.claim is not None
+
+    @property
+    def task(self) -> Task | None:
+        return self.round.task if self.round else None
 
     @property
     def approvals(self) -> tuple[Approval, ...]:
@@ -224,7 +246,7 @@ class Record(HasStatus):
 
     @property
     def may_wait_for_sign_in(self) -> bool:
-        return self.can_ask_for_sign_in and (self.repeatable or not self.may_have_run)
+        return self.can_ask_for_sign_in and not self.task and (self.repeatable or not self.may_have_run)
 
     @property
     def is_in_doubt(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from .. import jsontext
 from ..jsontext import Object
 from ..pacing import pause
-from ..upstream import Cause, Completed, Failed, NeedsInput, Outcome, Ran
+from ..upstream import Cause, Completed, Deferred, Failed, NeedsInput, Outcome, Ran
 from ..upstream.answers import MAX_DEPTH
 from .result_text import blocks_of
 
@@ -24,6 +24,8 @@ async def redacted_outcome(outcome: Outcome, fields: frozenset[str]) -> Outcome:
         return Completed(await redacted(outcome.result, fields), outcome.is_error)
     if isinstance(outcome, NeedsInput):  # Its words cannot be checked, so there is nothing to put to the user.
         return replace(outcome, questions={key: {} for key in outcome.questions})
+    if isinstance(outcome, Deferred) and outcome.task:
+        return replace(outcome, task=replace(outcome.task, message=None))
     if isinstance(outcome, Failed) and outcome.ran is not Ran.NOT_SENT and outcome.cause not in _IN_OWN_WORDS:
         how = f"HTTP {outcome.status}" if outcome.status else outcome.cause.replace("_", " ")
         return replace(outcome, message=f"the server gave no result ({how}); {WORDS_WITHHELD}")

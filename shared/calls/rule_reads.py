@@ -19,13 +19,14 @@ from ..upstream import Completed, Failed, Fault
 from . import inline, policy
 from .audit import audit_end
 from .drafts import Drafts
-from .execution import Executor, Prepared
+from .execution import Executor
 from .extra_headers import open_headers
 from .ledger import Ledger
 from .record import Record
 from .redaction import redacted
 from .result_text import blocks_of
 from .rule_inputs import variables_of
+from .sending import Prepared
 
 
 class Unread(Exception):

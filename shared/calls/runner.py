@@ -5,6 +5,7 @@ import asyncio
 from dataclasses import replace
 
 from .. import memory
+from ..catalog import Catalog
 from ..store import Stored
 from ..upstream import Fault
 from . import content, states
@@ -23,8 +24,15 @@ _LINE_SPACING_SECONDS = 0.25
 
 class Runner:
     def __init__(
-        self, ledger: Ledger, readmission: Readmission, executor: Executor, verifier: Verifier, sign_ins: SignInWaits
+        self,
+        ledger: Ledger,
+        catalog: Catalog,
+        readmission: Readmission,
+        executor: Executor,
+        verifier: Verifier,
+        sign_ins: SignInWaits,
     ) -> None:
+        self._catalog = catalog
         self._sign_ins = sign_ins
         self._ledger = ledger
         self._readmission = readmission
@@ -42,6 +50,11 @@ class Runner:
         finally:
             if left := being_sent.pop(call_id) - 1:
                 being_sent[call_id] = left
+
+    async def cancel_task(self, call: Record) -> None:
+        entry = (await self._catalog.snapshots.current()).registry.entries.get(call.server)
+        if entry and call.round:
+            await self._executor.cancel_task(call, entry, call.round.state)
 
     async def _advance(self, call_id: str, run: int) -> float | None:
         ledger, started_at = self._ledger, self._ledger.clock()

@@ -13,7 +13,7 @@ from . import inline, states
 from .admission import Admission, Admitted, Origin
 from .approvals import is_approver
 from .audit import audit_end
-from .execution import Executor, Prepared
+from .execution import Executor
 from .keys import fingerprint, key_conflict
 from .lanes import Lanes
 from .ledger import Ledger
@@ -21,6 +21,7 @@ from .open_index import NotAccepted
 from .quotas import Quotas
 from .record import Record
 from .results import Results
+from .sending import Prepared
 from .shares import Shares, no_room
 from .watcher import Watcher
 
@@ -92,7 +93,7 @@ class Calls:
         """When it has ended, or has a question that is new."""
 
         def is_news(call: Record) -> bool:
-            return not call.is_open or (call.status == AWAITING_INPUT and call.run != stored.value.run)
+            return not call.is_open or (call.status == AWAITING_INPUT and call.times_asked != stored.value.times_asked)
 
         stored = await self.find(caller, call_id)
         (call,) = await self.wait(caller.owner, [stored], wait, lambda calls: is_news(*calls))

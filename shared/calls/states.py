@@ -21,6 +21,9 @@ Any number of workers may hold a copy of a ready record, since activities are de
 still ready for exactly those, and the store lets only one write through. So one worker sends, and all the others find
 that they are too late. From the claim until `settled`, the tool may have run.
 
+If the server makes a task of the call, each later round is a poll of that. A server from before 2026 asks its questions
+in mid-send, so such a call is `awaiting_input` while it is still in flight, and its worker fetches the answer.
+
 A write that would end in doubt goes on if its rule has a way out. With a key, it is ready for another attempt. With
 `Verify`, it has a `check`, and is never ready again: `checks.py` takes it from there.
 
@@ -36,7 +39,7 @@ from ..errors import ProblemCode
 from ..jsontext import Object
 from ..upstream import Cause, Completed, Deferred, Failed, NeedsInput, Outcome, Ran
 from .policy import EXPIRY_SECONDS, SIGN_IN_SECONDS, Ask, Fail, NextRound, Retry, Wait, cause_of, decide
-from .record import AttemptEntry, Check, Claim, Record
+from .record import AttemptEntry, Check, Claim, Record, Round
 
 _CHECKING = Progress(0, message="The answer was lost. Checking whether the call took effect.")
 _WORKER_LOST = Failed(Cause.LOST, "the worker that was making the call was lost", Ran.MAYBE)
@@ -77,6 +80,18 @@ def released(call: Record, send: Send) -> Record | None:
     if not holds(call, send):
         return None
     return replace(call, claim=None, attempts=call.attempts if call.round else call.attempts[:-1])
+
+
+def asked_in_flight(call: Record, send: Send, questions: Object, number: int) -> Record | None:
+    if not holds(call, send) or call.times_asked >= number:
+        return None
+    asking = replace(call.round or Round(0, {}), asked=questions, responses=None)
+    return replace(call, status=AWAITING_INPUT, round=asking, times_asked=number, may_have_run=True)
+
+
+def withdrawn(call: Record, send: Send) -> Record | None:
+    """The server no longer waits for the answer."""
+    return _asking_nothing(call) if holds(call, send) and call.status == AWAITING_INPUT else None
 
 
 def holds(call: Record, send: Send) -> bool:
@@ -156,7 +171,7 @@ def cancelled(call: Record, now: float) -> Record | None:
     stopped = ended(call, CANCELLED, now, attempts, error=CallError("cancelled", message, ran))
     if call.check or not (ran and call.has_verify):
         return replace(stopped, check=call.check)
-    return replace(stopped, check=Check(now, None), ready_at=now)
+    return replace(stopped, check=Check(now, None, may_still_run=call.task is not None), ready_at=now)
 
 
 def decided(call: Record, approved: bool, by: str, reason: str | None, now: float, lease: float) -> Record | None:
@@ -180,7 +195,7 @@ def resumed(call: Record, now: float, lease: float) -> Record | None:
 
 
 def answered(call: Record, responses: Object, digests: dict[str, str], now: float, lease: float) -> Record | None:
-    if call.status != AWAITING_INPUT or call.round is None or now > call.due_at:
+    if call.status != AWAITING_INPUT or call.round is None or (now > call.due_at and not call.claim):
         return None
     later = replace(call.round, asked=None, responses=responses)
     call = replace(call, resent_since=call.resent_since and now)
@@ -222,7 +237,7 @@ def _stepped(
     call: Record, attempts: _Attempts, outcome: Failed | NeedsInput | Deferred, now: float, lease: float
 ) -> Record | None:
     """The record after the step that the policy chooses; None if that is to wait."""
-    cause = cause_of(outcome)
+    cause, call = cause_of(outcome), _asking_nothing(call)
     ran = call.may_have_run or not isinstance(outcome, Failed) or outcome.ran is Ran.MAYBE
     match step := decide(call, outcome):
         case Wait():
@@ -241,6 +256,8 @@ def _stepped(
             )
         case NextRound():
             call = replace(call, attempts=attempts, round=step.round)
+            if isinstance(outcome, Deferred) and outcome.task:
+                call = replace(call, progress=Progress(0, message=said) if (said := outcome.task.message) else None)
         case _:
             assert_never(step)
     return replace(call, claim=None, may_have_run=ran, ready_at=now + step.after, due_at=now + step.after + lease)
@@ -248,14 +265,32 @@ def _stepped(
 
 def _waiting(call: Record, until: float) -> Record:
     """Its orchestration ends here, so the next needs a number of its own."""
-    return replace(call, status=AWAITING_INPUT, claim=None, progress=None, run=call.run + 1, due_at=until)
+    call = replace(call, run=call.run + 1, times_asked=call.times_asked + 1)
+    return replace(call, status=AWAITING_INPUT, claim=None, progress=None, due_at=until)
+
+
+def _asking_nothing(call: Record) -> Record:
+    if call.status != AWAITING_INPUT or call.round is None:
+        return call
+    return replace(call, status=RUNNING, round=replace(call.round, asked=None))
+
+
+def abandons_task(before: Record, after: Record) -> bool:
+    """Whether the call has stopped following a task that its server may still be running."""
+    has_stopped = after.check is not None or (not after.is_open and after.status != COMPLETED)
+    return has_stopped and _has_live_task(before, after.attempts)
+
+
+def _has_live_task(call: Record, attempts: _Attempts) -> bool:
+    return call.task is not None and attempts[-1].outcome != Cause.TASK_FAILED
 
 
 def _failed(call: Record, attempts: _Attempts, error: CallError, now: float, lease: float) -> Record:
     if not (error.may_have_run and call.has_verify):
         return ended(call, FAILED, now, attempts, error=error)
+    check = Check(now, error, may_still_run=_has_live_task(call, attempts))
     call = replace(call, status=RUNNING, attempts=attempts, claim=None, round=None, question=None, may_have_run=True)
-    return replace(call, check=Check(now, error), progress=_CHECKING, ready_at=now, due_at=now + lease)
+    return replace(call, check=check, progress=_CHECKING, ready_at=now, due_at=now + lease)
 
 
 def ended(

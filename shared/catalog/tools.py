@@ -60,6 +60,13 @@ class Tool:
         return True
 
     @cached_property
+    def task_support(self) -> str | None:
+        match self.definition.get("execution"):
+            case {"taskSupport": str(support)}:
+                return support
+        return None
+
+    @cached_property
     def whole_schema(self) -> Object:
         """With the arguments that the gateway fills in."""
         return input_schema(self.definition)

@@ -63,6 +63,7 @@ class Entry(Fields):
     headers: dict[str, str] = Field(default_factory=dict, alias="Headers", repr=False)
     allowed_headers: LowerSet = Field(frozenset(), alias="AllowedHeaders")
     mcp_version: McpVersion | None = Field(None, alias="McpVersion")
+    mcp_elicitation: Flag = Field(False, alias="McpElicitation")
     mcp_relay: LowerSet = Field(frozenset(), alias="McpRelay")
     prefix: str | None = Field(None, alias="Prefix", pattern=r"^[A-Za-z0-9_-]{0,40}$")
     per_user_tools: Flag = Field(False, alias="PerUserTools")

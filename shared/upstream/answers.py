@@ -22,6 +22,7 @@ from typing import Any
 from .. import jsontext
 from ..api.limits import MAX_RESULT_BYTES, MAX_STREAM_BYTES
 from ..jsontext import Object
+from ..text import is_link
 from . import protocol
 from .outcomes import Cause, Completed, Deferred, Failed, Fault, NeedsInput, Ran, in_doubt
 
@@ -30,6 +31,7 @@ SESSION_STATUSES = (400, 404)
 """How servers answer in a session, or a protocol version, that they do not have."""
 
 _MAX_QUESTIONS = 1000
+_MAX_LINKS = 20
 _MAX_VERSIONS = 50
 _MAX_CHALLENGE_CHARS = 8000
 _REFUSING_STATUSES = {401: Cause.TOKEN_REJECTED, 403: Cause.FORBIDDEN, 429: Cause.RATE_LIMITED}
@@ -114,20 +116,24 @@ def outcome_of(result: Object) -> Completed | NeedsInput | Deferred:
     match result.get("resultType"), result.get("inputRequests"), result.get("requestState"):
         case None | "complete", _, _:
             return Completed(result, bool(result.get("isError")))
-        case "input_required", dict(requests), _ if len(requests) > _MAX_QUESTIONS:
-            raise unreadable(f"the result asks more than {_MAX_QUESTIONS} questions")
         case "input_required", dict(requests), state if requests:
-            asks = (each.get("method") if isinstance(each, dict) else "input" for each in requests.values())
-            methods = {each if isinstance(each, str) else "input" for each in asks}
-            if methods == {"elicitation/create"}:
-                return NeedsInput(requests, {} if state is None else {"requestState": state})
-            asked = ", ".join(sorted(methods))
-            raise in_doubt(Cause.REFUSED, f"the tool asked for {asked}, which the gateway does not relay")
+            return questions_in(requests, {} if state is None else {"requestState": state})
         case "input_required", requests, state if not requests and state is not None:
             return Deferred({"requestState": state})
         case "input_required", _, _:  # To go on would be to send the very same request again.
             raise unreadable("the result asks for another round, with no readable question or state")
     raise unreadable(f"the result is of a type that was not asked for, {as_text(result['resultType'])}")
+
+
+def questions_in(requests: Object, state: Object) -> NeedsInput:
+    if len(requests) > _MAX_QUESTIONS:
+        raise unreadable(f"the result asks more than {_MAX_QUESTIONS} questions")
+    asks = (each.get("method") if isinstance(each, dict) else "input" for each in requests.values())
+    methods = {each if isinstance(each, str) else "input" for each in asks}
+    if methods != {"elicitation/create"}:
+        asked = ", ".join(sorted(methods))
+        raise in_doubt(Cause.REFUSED, f"the tool asked for {asked}, which the gateway does not relay")
+    return NeedsInput(requests, state)
 
 
 def refusal(status: int, headers: Mapping[str, str], body: bytes | bytearray | None, request_id: int) -> Failed:
@@ -206,7 +212,19 @@ def _rejection(message: Object, said: str, ran: Ran, status: int | None) -> Fail
             case {"data": {"requiredCapabilities": dict(given)}}:
                 needed = {name: {} for name in ("elicitation", "roots", "sampling") if name in given}
         said = f"the tool needs {' and '.join(needed) or 'something'} of its client, which the gateway does not relay"
+    if code == protocol.URL_ELICITATION_REQUIRED and (links := _links_in(message["error"].get("data"))):
+        return Failed(Cause.LINK_REQUIRED, said, ran, status, code, links=links)
     return Failed(Cause.REFUSED, said, ran, status, code, required_capabilities=needed or None)
+
+
+def _links_in(data: Any) -> tuple[Object, ...]:
+    given = data.get("elicitations") if isinstance(data, dict) else None
+    links = []
+    for each in given[:_MAX_LINKS] if isinstance(given, list) else ():
+        match each:
+            case {"url": str(url), "message": str(text)} if is_link(url):
+                links.append({"mode": "url", "message": text, "url": url})
+    return tuple(links)
 
 
 def _error_in(message: Object) -> tuple[int | None, str]:

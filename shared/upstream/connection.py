@@ -2,21 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..api.calls import Progress
 from ..jsontext import Object
 from ..singleflight import SingleFlight
 from . import answers, protocol
 from .credentials import Credentials
+from .elicitation import SessionStream
 from .exchange import NOTIFY_SECONDS, Exchange
 from .handshake import Greeting, Handshake
 from .outcomes import RENEWABLE, TOKEN_REFUSED, Cause, Failed, Fault, Outcome, Ran
 from .pages import read_tools
 from .sessions import MODERN_SESSION, Session
+from .tasks import Task
+from .tool_call import ToolCall, send_call
 from .transport import Transport
 
 PING_SECONDS = 10
@@ -34,45 +36,57 @@ class Offer(NamedTuple):
 
 
 class Connection:
-    def __init__(self, transport: Transport, version: str | None = None) -> None:
+    def __init__(self, transport: Transport, version: str | None = None, declares_elicitation: bool = False) -> None:
         self._transport = transport
         self._handshake = Handshake(transport, version)
+        self._declares_elicitation = declares_elicitation
+        """To everyone. Otherwise only a call whose user can be asked does, in a session apart."""
         self._sessions: dict[Hashable, Session] = {}
+        self._streams: dict[Session, SessionStream] = {}
         self._greetings: SingleFlight[Greeting] = SingleFlight()
         self._endings: set[asyncio.Task[None]] = set()
         self._has_had_tools = False
         self.capabilities: frozenset[str] = frozenset()
         """Which of resources and prompts the server declared when its tools were last listed."""
 
-    async def session(self, credentials: Credentials) -> Session:
+    async def session(self, credentials: Credentials, *, can_ask_user: bool = False) -> Session:
         """Do all that must come before a call: get the token, and shake hands. If that fails, no call was sent."""
-        return (await self._open(credentials)).session
+        session = (await self._open(credentials, can_ask_user)).session
+        if session.can_ask_user and session.id:
+            if session not in self._streams:
+                self._streams[session] = SessionStream(self._transport, session)
+            await self._streams[session].open(credentials)
+        return session
 
-    async def call_tool(
-        self,
-        session: Session,
-        credentials: Credentials,
-        params: Object,
-        headers: dict[str, str],
-        mirrored_schema: Object | None,
-        on_progress: Callable[[Progress], None] | None,
-        *,
-        fresh: bool,
-        can_ask_user: bool,
-    ) -> Outcome:
-        """Send `tools/call`, once. `fresh` takes a new connection."""
-        exchange = Exchange(self._transport, session, credentials, on_progress)
-        if can_ask_user and session.is_modern:
-            params = params | {"_meta": params.get("_meta", {}) | protocol.CAN_ASK_USER}
+    async def call_tool(self, session: Session, credentials: Credentials, call: ToolCall) -> Outcome:
+        """Send `tools/call`, once."""
         session.in_use += 1
         try:
-            routing = protocol.routing_headers(params, mirrored_schema) if session.is_modern else {}
-            return await exchange.request("tools/call", params, answers.outcome_of, routing | headers, fresh=fresh)
+            declares = self._declares_elicitation or call.ask is not None
+            return await send_call(self._transport, session, self._streams.get(session), credentials, call, declares)
         except Fault as fault:
             return await self._diagnosed(fault.failed, session, credentials)
         finally:
             session.in_use -= 1
             session.used_at = time.monotonic()
+
+    async def poll_task(
+        self, credentials: Credentials, state: Object, responses: Object, can_ask_user: bool
+    ) -> Outcome:
+        async def new_session(lost: Session) -> Session:
+            for session in [each for each in self._sessions.values() if each.id == lost.id]:
+                self._forget(session)
+            return await self.session(credentials, can_ask_user=can_ask_user)
+
+        try:
+            return await Task(self._transport, credentials, state).poll(
+                responses, new_session, can_ask_user=can_ask_user
+            )
+        except Fault as fault:
+            return fault.failed
+
+    async def cancel_task(self, credentials: Credentials, state: Object) -> None:
+        await Task(self._transport, credentials, state).cancel()
 
     async def read(self, credentials: Credentials, method: str, params: Object, room: int) -> tuple[Object, int]:
         """Send a request about resources or prompts, once. Returns its result, and what is left of `room` bytes."""
@@ -104,38 +118,47 @@ class Connection:
         idle = sorted((session for session in self._sessions.values() if not session.in_use), key=lambda s: -s.used_at)
         ending = [s for rank, s in enumerate(idle) if s.used_at < unused_since or rank >= keep_at_most]
         for session in ending:
-            del self._sessions[session.credentials.identity]
+            self._forget(session)
         await self._end(ending)
 
     async def close(self) -> None:
+        for stream in self._streams.values():
+            stream.close()
         await asyncio.gather(self.end_sessions(time.monotonic()), *self._endings)
         await self._transport.close()
 
-    async def _open(self, credentials: Credentials) -> Greeting:
+    async def _open(self, credentials: Credentials, can_ask_user: bool = False) -> Greeting:
         """The owner's session. It comes with what the server says of itself only if that was heard just now."""
         try:
             if credentials.tokens or credentials.signed:
                 await credentials.headers()
             if self._handshake.is_modern:
                 return Greeting(MODERN_SESSION, None)
-            if session := self._sessions.get(credentials.identity):
+            can_ask_user |= self._declares_elicitation
+            if session := self._sessions.get(key := (credentials.identity, can_ask_user)):
                 session.used_at = time.monotonic()
                 return Greeting(session, None)
-            return await self._greetings.wait(credentials.identity, lambda: self._greet(credentials))
+            return await self._greetings.wait(key, lambda: self._greet(credentials, can_ask_user))
         except Fault as fault:
             raise Fault(replace(fault.failed, ran=Ran.NOT_SENT)) from None
 
-    async def _greet(self, credentials: Credentials) -> Greeting:
-        greeting = await self._handshake.greet(credentials)
+    async def _greet(self, credentials: Credentials, can_ask_user: bool) -> Greeting:
+        greeting = await self._handshake.greet(credentials, can_ask_user)
         if not greeting.session.is_modern:
             greeting.session.used_at = time.monotonic()
-            self._sessions[credentials.identity] = greeting.session
+            self._sessions[greeting.session.key] = greeting.session
         return greeting
+
+    def _forget(self, session: Session) -> None:
+        if self._sessions.get(session.key) is session:
+            del self._sessions[session.key]
+        if stream := self._streams.pop(session, None):
+            stream.close()
 
     async def _end(self, sessions: list[Session]) -> None:
         with suppress(Fault, TimeoutError):
             async with asyncio.timeout(NOTIFY_SECONDS + len(sessions) / 100):
-                for session in filter(lambda session: session.id, sessions):
+                for session in filter(lambda session: session.id and not session.has_task, sessions):
                     try:
                         headers = await session.credentials.headers() | session.headers()
                     except Fault:  # Its user has signed out.
@@ -148,7 +171,7 @@ class Connection:
         asking = asyncio.create_task(self._ask_about(credentials)) if about is None else None
         try:
             try:
-                tools = await read_tools(self._transport, session, credentials)
+                tools = await read_tools(self._transport, session, credentials, self._declares_elicitation)
             except Fault as fault:
                 tools = []
                 if self._handshake.is_skipped:  # Then this was the first request.
@@ -174,7 +197,7 @@ class Connection:
     async def _ask_about(self, credentials: Credentials) -> Object | None:
         """What the server says of itself now. A legacy one says it only to a new session, which is then ended."""
         try:
-            greeting = await self._handshake.greet(credentials)
+            greeting = await self._handshake.greet(credentials, self._declares_elicitation)
         except Fault as fault:
             return {} if self._handshake.is_modern and fault.failed.rpc_code == protocol.METHOD_NOT_FOUND else None
         if greeting.session.id:
@@ -191,8 +214,7 @@ class Connection:
         if ping is None or not answers.shows_lost_session(failed, ping):
             return failed
         self._handshake.forget()  # A server that has restarted may have been upgraded, or rolled back.
-        if self._sessions.get(credentials.identity) is session:
-            del self._sessions[credentials.identity]
+        self._forget(session)
         if failed.ran is Ran.MAYBE and not await self._takes_pings(credentials):
             return failed
         return Failed(Cause.SESSION_LOST, failed.message, Ran.REFUSED)

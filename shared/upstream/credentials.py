@@ -73,7 +73,7 @@ class Credentials:
             text = text.replace(token, "[hidden]")
         return text
 
-    def redact(self, text: str, *more: str) -> str:
+    def redact(self, text: str, *more: str, limit: int = 500) -> str:
         """A server's words, without any secret that it may be quoting back."""
         secrets = (*self.secrets, self._token, self._signed, *more)
         found = {part for secret in secrets if secret for part in (secret, *secret.split())}
@@ -88,4 +88,4 @@ class Credentials:
         if is_cut:
             untouched = min(len(shown.partition("[hidden]")[0]), _SEARCHED_CHARS)
             shown = shown[: max(untouched, len(shown) - margin)] + "…"
-        return one_line(shown)
+        return one_line(shown, limit)

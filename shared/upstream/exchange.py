@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -52,14 +52,17 @@ class Exchange:
         on_progress: Callable[[Progress], None] | None = None,
         *,
         max_bytes: int = MAX_STREAM_BYTES,
+        id: int | None = None,
     ) -> None:
+        self.on_message: Callable[[Object], Awaitable[bool]] | None = None
+        """Hears the server's own requests and notifications, and says whether it will see to the reply."""
         self.room = max_bytes
         """How many more bytes may be read, after decompression, and across resumes."""
         self._transport = transport
         self._session = session
         self._credentials = credentials
         self._on_progress = on_progress
-        self._id = next(_ids)
+        self._id = id or next(_ids)
         self._method: str | None = None
         self._pace = Pace()
         self._heard_at = time.monotonic()
@@ -113,6 +116,16 @@ class Exchange:
         async with await self._transport.send("POST", await self._headers(), body) as response:
             if response.status >= 300:
                 raise self._redacted(await self._refusal(response))
+
+    async def listen(self, on_open: Callable[[], None]) -> bool:
+        """Hear the session's own stream until it ends. Returns False if the server has none."""
+        with suppress(Fault):
+            async with await self._transport.send("GET", await self._headers()) as response:
+                on_open()
+                if response.status == 200 and answers.is_stream(response.headers):
+                    await self._listen(response, EventParser(_MAX_ANSWER_BYTES))
+                return response.status != 405
+        return True
 
     async def finds_old_transport(self, seconds: float) -> bool:
         """Whether a GET opens a stream that names an endpoint, as an HTTP+SSE server's does."""
@@ -250,7 +263,7 @@ class Exchange:
 
     async def _heed(self, message: Object) -> None:
         method, params = message.get("method"), message.get("params")
-        if method is None:
+        if method is None or (self.on_message and await self.on_message(message)):
             return
         if "id" in message:
             self.room -= _REPLY_BYTES
@@ -265,7 +278,7 @@ class Exchange:
                 self._on_progress(Progress(params["progress"], total if _is_number(total) else None, text))
 
     async def _cancel(self, method: str) -> None:
-        if method == "tools/call" and not self._session.is_modern:
+        if method in ("tools/call", "tasks/result") and not self._session.is_modern:
             await self._notify({"method": "notifications/cancelled", "params": {"requestId": self._id}})
 
     async def _notify(self, message: Object) -> None:

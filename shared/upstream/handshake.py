@@ -56,18 +56,18 @@ class Handshake:
         """Find the version again at the next handshake."""
         self.is_modern, self._legacy_until = self.is_skipped, -math.inf
 
-    async def greet(self, credentials: Credentials) -> Greeting:
+    async def greet(self, credentials: Credentials, can_ask_user: bool) -> Greeting:
         """Have the server introduce itself. With a legacy one, that opens a new session."""
         try:
             async with asyncio.timeout(HANDSHAKE_SECONDS):
                 if self.is_modern:
                     return Greeting(MODERN_SESSION, await self._discover(credentials))
                 if self._version:
-                    attempt = await self._initialize(credentials, self._version)
+                    attempt = await self._initialize(credentials, can_ask_user, self._version)
                 elif time.monotonic() < self._legacy_until:
-                    attempt = await self._greet_as_before(credentials)
+                    attempt = await self._greet_as_before(credentials, can_ask_user)
                 else:
-                    attempt = await self._find_version(credentials)
+                    attempt = await self._find_version(credentials, can_ask_user)
         except TimeoutError:
             raise unsent(Cause.UNREACHABLE, f"no answer to the handshake in {HANDSHAKE_SECONDS} s") from None
         if isinstance(attempt, Failed):
@@ -88,15 +88,15 @@ class Handshake:
             return Failed(Cause.NO_ENDPOINT, f"{failed.message}; no MCP endpoint is at that path", Ran.NOT_SENT)
         return failed
 
-    async def _greet_as_before(self, credentials: Credentials) -> _Attempt:
-        legacy = await self._initialize(credentials)
+    async def _greet_as_before(self, credentials: Credentials, can_ask_user: bool) -> _Attempt:
+        legacy = await self._initialize(credentials, can_ask_user)
         if isinstance(legacy, Failed) and legacy.cause in _MAY_BE_THE_VERSION:
             self.forget()  # It may have been upgraded.
             return await self._probe_again(credentials) or legacy
         return legacy
 
-    async def _find_version(self, credentials: Credentials) -> _Attempt:
-        probed, legacy = await self._try_both(credentials)
+    async def _find_version(self, credentials: Credentials, can_ask_user: bool) -> _Attempt:
+        probed, legacy = await self._try_both(credentials, can_ask_user)
         if isinstance(probed, Greeting):
             return probed
         if isinstance(legacy, Greeting):
@@ -115,14 +115,14 @@ class Handshake:
             return await self._probe_again(credentials) or probed
         return legacy if probed.cause in _REFUSALS and not _has_no_common_version(probed) else probed
 
-    async def _try_both(self, credentials: Credentials) -> tuple[_Attempt | None, _Attempt | None]:
+    async def _try_both(self, credentials: Credentials, can_ask_user: bool) -> tuple[_Attempt | None, _Attempt | None]:
         """What came of the probe and of `initialize`. One is None if the other settled the matter."""
         probe = asyncio.create_task(self._probe(credentials))
         tasks = [probe]
         try:
             await asyncio.wait(tasks, timeout=PROBE_SECONDS)
             if not (probe.done() and _ends_the_search(probe.result())):
-                tasks.append(initialize := asyncio.create_task(self._initialize(credentials)))
+                tasks.append(initialize := asyncio.create_task(self._initialize(credentials, can_ask_user)))
                 await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 if not (probe.done() and _ends_the_search(probe.result())):
                     legacy = await initialize
@@ -155,12 +155,12 @@ class Handshake:
     async def _discover(self, credentials: Credentials) -> Object:
         return await Exchange(self._transport, MODERN_SESSION, credentials).request("server/discover", {}, dict)
 
-    async def _initialize(self, credentials: Credentials, version: str | None = None) -> _Attempt:
+    async def _initialize(self, credentials: Credentials, can_ask_user: bool, version: str | None = None) -> _Attempt:
         """With no `version`, the newest is offered; and if that is refused, one that the refusal names."""
-        session = Session(credentials)
+        session = Session(credentials, can_ask_user=can_ask_user)
         offer = {
             "protocolVersion": version or LEGACY_VERSIONS[-1],
-            "capabilities": {},
+            "capabilities": protocol.ELICITATION if can_ask_user else {},
             "clientInfo": protocol.CLIENT_INFO,
         }
         try:
@@ -173,7 +173,9 @@ class Handshake:
             await Exchange(self._transport, session, credentials).tell({"method": "notifications/initialized"})
         except Fault as fault:
             named = [each for each in LEGACY_VERSIONS if each in fault.failed.versions]
-            return await self._initialize(credentials, named[-1]) if named and not version else fault.failed
+            if named and not version:
+                return await self._initialize(credentials, can_ask_user, named[-1])
+            return fault.failed
         return Greeting(session, result)
 
 

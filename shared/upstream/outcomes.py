@@ -42,6 +42,10 @@ class Cause(StrEnum):
     LOST = auto()
     """The worker that had claimed the call stopped renewing its claim."""
     INPUT_REQUIRED = auto()
+    UNANSWERED = auto()
+    """The user did not answer while the server's stream could be kept open."""
+    ASKED_INLINE = auto()
+    """An inline read was stopped because it asked on its stream, which only a durable attempt can keep open."""
 
     # The network's.
     NAME_NOT_FOUND = auto()
@@ -82,6 +86,11 @@ class Cause(StrEnum):
     SIGN_IN_PAGE = auto()
     UNREADABLE = auto()
     OVERSIZED = auto()
+    LINK_REQUIRED = auto()
+    """Error -32042: the user must visit a link first."""
+    TASK_FAILED = auto()
+    """The server says that its task has ended, with no result."""
+    TASK_LOST = auto()
 
 
 TOKEN_REFUSED = frozenset({Cause.TOKEN_REJECTED, Cause.INSUFFICIENT_SCOPE})
@@ -139,15 +148,23 @@ class Failed:
     challenge: str | None = None
     """The `WWW-Authenticate` of a 401 or a 403. It is empty if there was none."""
     sign_in: SignIn | None = None
+    links: tuple[Object, ...] = ()
+    """Those of error -32042, each as the parameters of a question."""
 
 
 @dataclass(frozen=True, slots=True)
 class NeedsInput:
-    """The tool ran as far as questions for the user. Answering them starts it again from its first line."""
+    """The tool ran as far as questions for the user. Answers start it again from its first line, but in a task."""
 
     questions: Object
     """Each `elicitation/create` request, by its id."""
     state: Object | str
+
+
+@dataclass(frozen=True, slots=True)
+class TaskStatus:
+    poll_seconds: float | None = None
+    message: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +173,8 @@ class Deferred:
 
     state: Object | str
     """The parameters that bring it back."""
+    task: TaskStatus | None = None
+    """If the server has made a task of the call. Then the state is what a poll of that needs."""
 
 
 type Outcome = Completed | Failed | NeedsInput | Deferred

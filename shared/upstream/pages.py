@@ -12,16 +12,18 @@ from .sessions import Session
 from .transport import Transport
 
 
-async def read_tools(transport: Transport, session: Session, credentials: Credentials) -> list[Any]:
+async def read_tools(transport: Transport, session: Session, credentials: Credentials, can_ask_user: bool) -> list[Any]:
     """An empty cursor is a cursor in 2026. Some servers still mean "no more" by it, and refuse or ignore it."""
     tools: list[Any] = []
     cursors: list[Any] = []
     room = MAX_LISTING_BYTES
+    meta: Object = {"_meta": protocol.capabilities(can_ask_user)} if session.is_modern and can_ask_user else {}
     for _ in range(MAX_PAGES_PER_SERVER):
         exchange = Exchange(transport, session, credentials, max_bytes=room)
+        params = meta | {"cursor": cursors[-1]} if cursors else meta
         may_have_ended = cursors[-1:] == [""]
         try:
-            page: Object = await exchange.request("tools/list", {"cursor": cursors[-1]} if cursors else {}, dict)
+            page: Object = await exchange.request("tools/list", params, dict)
         except Fault as fault:
             code = fault.failed.rpc_code
             if fault.failed.cause is Cause.OVERSIZED:

@@ -48,7 +48,7 @@ class Upstreams:
 
     def of(self, entry: Entry) -> Upstream:
         """Raises a `Fault` if the entry cannot be called as it stands."""
-        key = (entry.id, entry.url, entry.mcp_version, entry.max_concurrency)
+        key = (entry.id, entry.url, entry.mcp_version, entry.mcp_elicitation, entry.max_concurrency)
         upstream = self._upstreams.get(key)
         if upstream is None:
             connection, slots = self._connect(entry), FairSemaphore(entry.max_concurrency)
@@ -81,7 +81,7 @@ class Upstreams:
         secrets += [URL("/" + quote(value, safe="")).raw_path[1:] for value in secrets]  # As a path spells it.
         secrets += [*url.query.values(), *(pair.partition("=")[2] for pair in url.raw_query_string.split("&"))]
         secrets += [part for part in (*url.parts, *url.raw_parts) if len(part) >= _SHORTEST_KEY]
-        return Connection(Transport(url, self.network, secrets), entry.mcp_version)
+        return Connection(Transport(url, self.network, secrets), entry.mcp_version, entry.mcp_elicitation)
 
     async def _keep_tidy(self) -> None:
         while True:

@@ -19,6 +19,9 @@ INTERNAL_ERROR = -32603
 HEADER_MISMATCH = -32020
 MISSING_REQUIRED_CLIENT_CAPABILITY = -32021
 UNSUPPORTED_PROTOCOL_VERSION = -32022
+URL_ELICITATION_REQUIRED = -32042
+
+FIRST_VERSION_WITH_TASKS = "2025-11-25"
 
 CLIENT_INFO = {"name": "salescoach-tool-gateway", "version": __version__}
 MODERN_META = {
@@ -26,9 +29,15 @@ MODERN_META = {
     "io.modelcontextprotocol/clientInfo": CLIENT_INFO,
     "io.modelcontextprotocol/clientCapabilities": {},
 }
-CAN_ASK_USER: Object = {"io.modelcontextprotocol/clientCapabilities": {"elicitation": {"form": {}, "url": {}}}}
+ELICITATION: Object = {"elicitation": {"form": {}, "url": {}}}
+_TASKS: Object = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
 
 _PLAIN_NAME = re.compile(r"[\w./-]+", re.ASCII)
+
+
+def capabilities(can_ask_user: bool) -> Object:
+    """The `_meta` in which a 2026 request says that it takes a task, and perhaps questions."""
+    return {"io.modelcontextprotocol/clientCapabilities": _TASKS | ELICITATION if can_ask_user else _TASKS}
 
 
 def mirrors_arguments(schema: Any) -> bool:

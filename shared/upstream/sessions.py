@@ -1,6 +1,7 @@
 """A conversation with a server. A modern one has no state; a legacy one has an id and cookies, and one owner."""
 
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -16,8 +17,16 @@ class Session:
     """None until the handshake has been answered."""
     id: str | None = None
     cookies: dict[str, str] = field(default_factory=dict)
+    can_ask_user: bool = False
+    """Whether it has declared elicitation."""
+    has_task: bool = False
+    """Another instance may be polling in it, so it is left for the server to end."""
     in_use: int = 0
     used_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def key(self) -> Hashable:
+        return self.credentials.identity, self.can_ask_user
 
     @property
     def is_modern(self) -> bool:

@@ -14,6 +14,7 @@ from ..support import scripted as do
 from ..support.harness import ADMIN, COLLEAGUE, SELLER, eventually
 from ..support.model_calls import run_turn, tool_call
 from ..support.processes import free_port, gateway_process, in_thread
+from ..support.questions import answer
 from ..support.scripted import READ, WRITE
 from ..support.sdk_process import SdkServer
 
@@ -33,10 +34,6 @@ async def asked(gateway, server, name=WRITE, **questions):
     call = await gateway.call(name, can_ask_user=True)
     assert call["status"] == "awaiting_input", call
     return call
-
-
-async def answer(gateway, call, who=SELLER, **answers):
-    return (await gateway.send("POST", f"calls/{call['id']}/answers", who, json={"answers": answers})).status_code
 
 
 @pytest.mark.parametrize("name", [READ, WRITE])

@@ -112,6 +112,10 @@ def mcp1_python():
     return virtual_environment("mcp1", "mcp~=1.30")
 
 
+def fastmcp_tasks_python():
+    return virtual_environment("fastmcp_tasks", "fastmcp[tasks]==4.2.8")
+
+
 def schemathesis():
     """In an environment of its own, since it needs an older jsonschema-rs than the gateway."""
     return virtual_environment("schemathesis", "schemathesis==4.32.5").with_name("schemathesis")
@@ -216,6 +220,7 @@ PROGRAMS = [
     chromium,
     node_modules,
     mcp1_python,
+    fastmcp_tasks_python,
     schemathesis,
     release_python,
     conda_programs,

@@ -8,13 +8,25 @@ import time
 
 import uvicorn
 from mcp import types
+from pydantic import BaseModel
 
 port, options = int(sys.argv[1]), sys.argv[2:]
 
 
+class Slot(BaseModel):
+    slot: str
+
+
+async def book(note, ctx):
+    """As tools asked before 2026: in mid-call."""
+    print(f"ran {note}")
+    answer = await ctx.elicit("Which slot?", Slot)
+    return f"booked {answer.data.slot}" if answer.action == "accept" else answer.action
+
+
 def version_1():
     from mcp import McpError
-    from mcp.server.fastmcp import FastMCP
+    from mcp.server.fastmcp import Context, FastMCP
 
     server = FastMCP("sdk", log_level="ERROR", json_response="json" in options)
 
@@ -23,8 +35,16 @@ def version_1():
         print(f"ran {note}")
         raise McpError(types.ErrorData(code=code, message="Saved, but the next step is not supported."))
 
+    @server.tool()
+    async def book_slot(note: str, ctx: Context) -> str:
+        return await book(note, ctx)
+
+    usual = server._mcp_server.request_handlers[types.CallToolRequest]
+
     async def call_tool(request):
-        return add_then_raise(**request.params.arguments)
+        if request.params.name == "add_then_raise":
+            add_then_raise(**request.params.arguments)
+        return await usual(request)
 
     # FastMCP would turn the error into a result. A handler on the low-level server sends it as it is.
     server._mcp_server.request_handlers[types.CallToolRequest] = call_tool
@@ -41,6 +61,11 @@ def version_2():
     def add_then_raise(note: str, code: int) -> str:
         print(f"ran {note}")
         raise MCPError(code, "Saved, but the next step is not supported.")
+
+    @server.tool(name="get_slot")
+    @server.tool()
+    async def book_slot(note: str, ctx: Context) -> str:
+        return await book(note, ctx)
 
     @server.tool(name="get_answer")
     @server.tool()

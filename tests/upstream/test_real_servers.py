@@ -6,7 +6,8 @@ import pytest
 
 from ..support.harness import COLLEAGUE
 from ..support.processes import Process, free_port
-from ..support.programs import ROOT, mcp1_python, need, node
+from ..support.programs import ROOT, mcp1_python, need
+from ..support.sdk_process import Everything
 
 
 def entry(process):
@@ -37,9 +38,7 @@ async def test_the_python_sdks_servers_list_call_and_restart(launch, sdk, option
 
 
 async def test_the_typescript_everything_server_lists_calls_and_restarts(launch):
-    port = free_port()
-    command = need(lambda: node("mcp-server-everything", "streamableHttp"))
-    with Process(command, port, {"PORT": str(port), "NODE_OPTIONS": f"--require {command[2]}"}) as server:
+    with Everything() as server:
         gateway = await launch(entry(server))
         listing = await gateway.get("tools")
         assert (len(listing["tools"]) > 10, listing["unavailable"], listing["omitted"]) == (True, [], [])
