@@ -198,7 +198,7 @@ def _after_failure(call: Record, failed: Failed) -> Step:
     def retry(after: float, spare: int = 0) -> Retry | Fail:
         return Retry(after) if call.attempt < call.max_attempts + spare and after <= MAX_RETRY_SECONDS else fail()
 
-    if cause is Cause.ASKED_INLINE:
+    if cause is Cause.ASKED_INLINE and call.effect == "read":
         return Wait()
     if cause in _NEEDS_THE_USER:
         return fail()

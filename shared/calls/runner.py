@@ -53,7 +53,7 @@ class Runner:
 
     async def cancel_task(self, call: Record) -> None:
         entry = (await self._catalog.snapshots.current()).registry.entries.get(call.server)
-        if entry and call.round:
+        if entry and entry.enabled and call.round:
             await self._executor.cancel_task(call, entry, call.round.state)
 
     async def _advance(self, call_id: str, run: int) -> float | None:

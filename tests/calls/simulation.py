@@ -48,9 +48,8 @@ RULES = {
 }
 ENTRY = Entry(Name="S", Url="http://127.0.0.1/mcp", roles="*", Tools=RULES)
 NAMES = ["create", "get", *RULES]
-TOOLS = build_server(
-    ENTRY, Listing([tool(name) for name in NAMES]), {("s", name): name for name in NAMES}, SETTINGS, None
-).tools
+LISTING = Listing([tool(name) | {"execution": {"taskSupport": "optional"}} for name in NAMES])
+TOOLS = build_server(ENTRY, LISTING, {("s", name): name for name in NAMES}, SETTINGS, None).tools
 FORM = {"message": "Which?", "requestedSchema": {"type": "object"}}
 FATES = ["ok", "refused", "lost before", "lost after", "delayed"]
 
@@ -60,6 +59,8 @@ ERRORS = [(status, code) for status in (200, 400, 404, 422, 500) for code in (-3
 NOT_PROOF = [*ERRORS, "408", "a cut", "a cut 400", "-32020 on a stream", "a question", "only its state"]
 NOT_PROOF += ["a cut, and it arrives late", "a cut, and reads lag", "a cut before it arrives"]
 """The server runs the tool, and then answers so. The errors bear the request's id, and speak of a session."""
+GOES_ON = ["a task", "a task that is lost", "a question on its stream"]
+"""The server runs the tool, which has more to do."""
 
 _actor = contextvars.ContextVar("actor")
 
@@ -167,8 +168,12 @@ class World:
         async def find_again(caller, server, name):
             return TOOLS[name]
 
+        async def snapshot():
+            return SimpleNamespace(registry=SimpleNamespace(entries={"s": ENTRY}))
+
         gateway = Gateway(SETTINGS, self, self, clock=self.loop.time)
         gateway.catalog.find, gateway.catalog.find_again = find, find_again
+        gateway.snapshots.current = snapshot
         gateway.upstreams._connect = lambda entry: Connection(self.server)
         gateway.upstreams._tidying = self.loop.create_future()
         return gateway
@@ -251,14 +256,21 @@ class Server:
         """The calls whose effect could be read only after `AfterSeconds`, which no check can allow for."""
         self.heard = []
         """The answers to its questions."""
-        self._visible_at = {}
+        self._visible_at, self._polls, self._replies = {}, {}, {}
         self._world, self._sessions, self._ids = world, set(), itertools.count()
 
     def ran(self, call_id):
         return any(call == call_id for call, _ in self.runs)
 
     async def send(self, method, headers, body=None, *, fresh=False):
+        if method == "GET":
+            return Response(405, {}, {})
         message = json.loads(body)
+        if "method" not in message:
+            await self._world.fate()
+            self.heard += [message["result"]] if "result" in message else []
+            self._replies[message["id"]].set()
+            return Response(202, {}, {})
         if message["method"] == "initialize":
             if await self._world.fate() != "ok":
                 raise unsent(Cause.UNREACHABLE, "")
@@ -272,6 +284,10 @@ class Server:
                 self._sessions.clear()
         if headers.get("Mcp-Session-Id") not in self._sessions:
             return Response(404, message, {"error": {"code": -32600, "message": "Session not found"}})
+        if message["method"] in ("tasks/get", "tasks/result"):
+            if await self._world.fate() != "ok":
+                raise in_doubt(Cause.CUT, "")
+            return Response(200, message, self._poll(message["params"]["taskId"]))
         if message["method"] != "tools/call":
             return Response(200 if "id" in message else 202, message, {"result": {}})
         if answer in REFUSALS:
@@ -308,6 +324,24 @@ class Server:
         if params["name"] != "get" and (call_id is None or any("content" not in each for each in responses)):
             self._world.violations.append("a write ran inline, or with an answer that no person gave")
 
+    def _poll(self, task_id):
+        if task_id not in self._polls:
+            return {"error": {"code": -32602}}
+        return {"result": {"status": "completed" if next(self._polls[task_id]) else "working", "content": []}}
+
+    def _asking(self, message, result):
+        question = {"id": (id := f"q{next(self._ids)}"), "method": "elicitation/create", "params": FORM}
+        self._replies[id] = asyncio.Event()
+
+        async def chunks():
+            yield f"data: {json.dumps(question)}\n\n".encode()
+            await self._replies[id].wait()
+            yield f"data: {json.dumps({'id': message['id'], 'result': result})}\n\n".encode()
+
+        response = Response(200, {}, {}, {"Content-Type": "text/event-stream"})
+        response.content.readany = chunks().__anext__
+        return response
+
     def _answer(self, answer, message, data):
         another_round = {"resultType": "input_required", "requestState": str(next(self._ids))}
         match answer:
@@ -325,6 +359,12 @@ class Server:
             case "a question":
                 asked = {"inputRequests": {"q": {"method": "elicitation/create", "params": FORM}}}
                 return Response(200, message, {"result": another_round | asked})
+            case "a task" | "a task that is lost" if "task" in message["params"]:
+                task_id = str(next(self._ids))
+                self._polls |= {task_id: itertools.count()} if answer == "a task" else {}
+                return Response(200, message, {"result": {"task": {"taskId": task_id}}})
+            case "a question on its stream":
+                return self._asking(message, {"content": [], "structuredContent": data})
             case "only its state":
                 return Response(200, message, {"result": another_round})
         return Response(200, message, {"result": {"content": [], "structuredContent": data}})

@@ -14,12 +14,14 @@ from shared.calls import Origin, answering, approvals
 from shared.calls.twins import DOUBT_SECONDS
 from shared.errors import Problem
 
-from .simulation import FATES, NAMES, NOT_PROOF, REFUSALS, RETENTION_SECONDS, World
+from .simulation import FATES, GOES_ON, NAMES, NOT_PROOF, REFUSALS, RETENTION_SECONDS, World
 
 OWNER = Caller(email="seller@example.com")
 CHOICE = st.integers(0, 7)
 EDGES = st.sampled_from(["rest", "mcp", "mcp", "turn", "turn with a key", "turn with a key"])
-ANSWERS = st.lists(st.sampled_from(NOT_PROOF) | st.sampled_from([*REFUSALS, "only its state", "a result"]), max_size=5)
+ANSWERS = st.lists(
+    st.sampled_from(NOT_PROOF) | st.sampled_from([*REFUSALS, *GOES_ON, "only its state", "a result"]), max_size=5
+)
 STEPS = st.builds(
     lambda fates, goes_on: fates + ["ok"] * 30 * goes_on,
     st.lists(st.sampled_from(["ok"] * 8 + FATES), max_size=9),
@@ -268,7 +270,7 @@ TestGuarantees.settings = settings(
 )
 
 
-@pytest.mark.parametrize("answer", [*NOT_PROOF, *REFUSALS], ids=str)
+@pytest.mark.parametrize("answer", [*NOT_PROOF, *REFUSALS, *GOES_ON], ids=str)
 @pytest.mark.parametrize("edge", ["rest", "mcp", "turn with a key"])
 def test_every_answer_with_a_second_delivery_stalled_at_each_step_and_a_resend(answer, edge):
     """Chance alone reaches too few of these."""
@@ -319,4 +321,40 @@ def test_an_answer_that_stalls_at_each_step_and_meets_a_rival(name, stalled_afte
     machine.run_without_faults(1)
     # One that had not yet read the first question answers the second.
     assert len(machine.world.server.heard) in ((1, 2) if rival == "an answer" else (0,))
+    machine.teardown()
+
+
+@pytest.mark.parametrize("rival", ["an answer", "a cancel", "a crash"])
+@pytest.mark.parametrize("stalled_after", range(3))
+def test_an_answer_to_a_question_on_a_stream_stalls_at_each_step_and_meets_a_rival(stalled_after, rival):
+    machine, smooth = Guarantees(), ["ok"] * 30
+    machine.first_request(["create"], ["a question on its stream"], "rest", smooth, can_ask_user=True)
+    machine.drive(worker := machine.world.deliver(machine.world.jobs.pop()), smooth)
+    machine.answer(0, [smooth[:stalled_after]])
+    worker.is_dead = rival == "a crash"
+    if rival == "a cancel":
+        machine.decide(0, "cancel", smooth)
+    elif machine.asking:
+        machine.answer(0, [smooth])
+    for _ in range(12):
+        machine.run_without_faults(4)
+    (record,) = machine.records.values()
+    assert record["status"] == {"an answer": "completed", "a cancel": "cancelled", "a crash": "failed"}[rival]
+    assert len(machine.world.server.heard) == (rival == "an answer")
+    machine.teardown()
+
+
+@pytest.mark.parametrize("crash_after", range(6))
+def test_a_task_completes_though_the_worker_that_polls_it_dies_at_each_step(crash_after):
+    machine, smooth = Guarantees(), ["ok"] * 30
+    machine.first_request(["create"], ["a task"], "rest", smooth)
+    machine.deliver_any_number_of_times(0, [smooth])
+    machine.world.pass_time(1)
+    machine.drive(worker := machine.world.deliver(machine.world.jobs.pop()), smooth[:crash_after])
+    worker.is_dead = True
+    for _ in range(15):
+        machine.run_without_faults(4)
+    (record,) = machine.records.values()
+    assert (record["status"], len(record["attempts"])) == ("completed", 1)
+    assert sum(machine.world.server.runs.values()) == 1
     machine.teardown()
