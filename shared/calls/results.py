@@ -8,15 +8,14 @@ from ..api.calls import Call
 from ..api.limits import MAX_PAGE_CHARS
 from ..auth import Caller
 from ..catalog import Catalog
+from ..catalog.names import BUILTIN_PREFIX
 from ..errors import Problem
 from ..jsontext import Object
-from ..pacing import paced
 from ..singleflight import SingleFlight
 from ..store import Documents, Store, StoreError
 from .content import open_result, without_content
 from .ledger import Ledger
 from .record import ID, Content, Record
-from .result_text import blocks_of
 from .watcher import Watcher
 from .wording import READ_RESULT, Answer, answer_to, answer_to_result, with_dropped_nulls
 
@@ -59,7 +58,8 @@ class Results:
 
     async def with_public_uris(self, call: Call) -> Call:
         """With links that can be read through the gateway. It is the same object if none changes."""
-        result = call.result and await self._public(call.server, call.result)
+        server = None if call.tool.startswith(BUILTIN_PREFIX) else call.server  # A built-in's are public already.
+        result = call.result and await self._public(server, call.result)
         return call if result is call.result else replace(call, result=result)
 
     async def shorten(self, owner: str, call: Call, answer: Answer, limit: int, sealed: str | None = None) -> Answer:
@@ -113,12 +113,7 @@ class Results:
             return await answer_to_result(await self._public(server, result))
 
     async def _public(self, server: str | None, result: Object) -> Object:
-        """Only a result that has a link needs the registry."""
-        if server:
-            async for block in paced(blocks_of(result), "wording"):
-                if isinstance(block, dict) and block.get("type") in ("resource_link", "resource"):
-                    return await (await self._catalog.addresses()).public_result(server, result)
-        return result
+        return await (await self._catalog.addresses()).public_result(server, result) if server else result
 
 
 def _page_size(limit: int) -> int:
