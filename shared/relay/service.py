@@ -8,7 +8,8 @@ from typing import NamedTuple
 from .. import memory
 from ..api.discovery import Unavailable
 from ..api.limits import MAX_COMPLETIONS, MAX_LIST_BYTES, MAX_LISTING_BYTES, MAX_WAIT_SECONDS
-from ..api.relay import Prompt, PromptRequest, ResourceContents, ResourceRequest
+from ..api.relay import CompletionRequest, Prompt, PromptRef, PromptRequest, ResourceContents, ResourceRequest
+from ..api.requests import validated
 from ..auth import Caller
 from ..calls.marks import Marks
 from ..calls.rate import RateLimit
@@ -121,21 +122,21 @@ class Relay:
         except Fault as fault:
             raise as_problem(entry, fault.failed) from None
         async for each in paced(messages, "wording"):
-            each["content"] = addresses.public_block(entry.id, each.get("content"))
+            each["content"] = (await addresses.public_result(entry.id, each)).get("content")
         description = result.get("description")
         return Prompt(description if isinstance(description, str) else None, messages)
 
     async def complete(self, caller: Caller, params: Object) -> Object:
         """The `completion` for the parameters of a `completion/complete`. A server without that method has none."""
-        addresses, ref = await self._catalog.addresses(), params["ref"]
-        if ref["type"] == "ref/prompt":
-            what, key, found = "prompt", "name", addresses.find_prompt(caller, ref["name"])
+        request, addresses = validated(CompletionRequest, params), await self._catalog.addresses()
+        if isinstance(ref := request.ref, PromptRef):
+            key, public, found = "name", ref.name, addresses.find_prompt(caller, ref.name)
         else:
-            what, key, found = "resource", "uri", addresses.find_resource(caller, ref["uri"])
+            key, public, found = "uri", ref.uri, addresses.find_resource(caller, ref.uri)
         if not found:
-            raise missing(what, ref[key])
+            raise missing(ref.type.removeprefix("ref/"), public)
         entry, own = found
-        params = params | {"ref": {"type": ref["type"], key: own}}
+        params = request.model_dump(exclude_none=True) | {"ref": {"type": ref.type, key: own}}
         try:
             result = await self._request(caller, entry, "completion/complete", params, LIST_SECONDS)
         except Fault as fault:
