@@ -1,6 +1,7 @@
 """A request that runs no tool, sent under the limits of a call: quotas, slots, the breaker and the timeout."""
 
 import asyncio
+import copy
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from ..telemetry import audit
 from ..tracing import Span
 from ..upstream import Cause, Completed, Credentials, Failed, Fault, Outcome, Ran, Upstreams
 from ..upstream.connection import Connection
-from ..upstream.outcomes import RENEWABLE, TOKEN_REFUSED, in_doubt, unsent
+from ..upstream.outcomes import NO_CONNECTION, RENEWABLE, TOKEN_REFUSED, in_doubt, unsent
 from ..upstream.pool import Upstream
 
 
@@ -88,13 +89,17 @@ class Sender:
     async def _guarded[T](
         self, entry: Entry, upstream: Upstream, credentials: Credentials, work: Work[T], wait: float
     ) -> T:
-        """Under the breaker and the timeout. A `wait` that ends first says nothing about the server's health."""
+        """Under the timeout, and the breaker that the server's tools share.
+
+        No schema checks a URI, so any user can find one that makes a server fail or hang. That must not shut out the
+        rest: only a failure to connect counts, and an open breaker's trial is left for a call.
+        """
 
         def report(outcome: Outcome) -> None:
             if upstream.breaker.report(outcome, time.monotonic(), personal_credentials=credentials.are_personal):
                 audit("breaker_open", server=entry.id)
 
-        if refusal := upstream.breaker.refusal(time.monotonic()):
+        if refusal := copy.copy(upstream.breaker).refusal(time.monotonic()):  # Asking it would take the trial.
             raise Fault(refusal)
         timeout = entry.timeout_seconds or self._settings.timeout_seconds
         try:
@@ -108,7 +113,8 @@ class Sender:
         else:
             report(Completed({}, is_error=False))
             return result
-        report(failed)
+        if failed.cause in NO_CONNECTION:
+            report(failed)
         raise Fault(failed)
 
 

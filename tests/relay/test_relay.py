@@ -8,6 +8,8 @@ import sys
 import pytest
 from mcp import Client, MCPError, types
 
+from shared.upstream.breaker import FAILURES_TO_OPEN
+
 from ..conformance.fixture import RELAYED, always
 from ..functions.test_mcp import rpc
 from ..rules.test_untrusted import RULES, is_held
@@ -15,7 +17,7 @@ from ..support import scripted as do
 from ..support.harness import ADMIN, COLLEAGUE, SELLER, eventually, user
 from ..support.processes import Process, free_port
 from ..support.programs import ROOT, mcp1_python, need
-from ..support.scripted import READ
+from ..support.scripted import READ, WRITE
 from ..turns.test_turns import told
 
 BOTH = ["resources", "prompts"]
@@ -34,16 +36,6 @@ async def get_prompt(gateway, name, who=SELLER, **arguments):
 
 async def model_tools(gateway, who=SELLER):
     return [each["name"] for each in (await gateway.get("tools", who, format="anthropic"))["tools"]]
-
-
-@pytest.fixture
-def library(scripted):
-    async def start(**options):
-        server = await scripted(**options)
-        server.on |= RELAYED
-        return server
-
-    return start
 
 
 @pytest.fixture
@@ -213,12 +205,44 @@ async def test_reads_and_calls_share_their_limits(launch, server, fields, env, c
     assert (await gateway.post_call(READ)).json()["code"] == code
 
 
-async def test_timeouts_open_the_breaker(launch, server):
-    server.on["resources/read"] = do.hang
-    gateway = await launch(server.entry(McpRelay=BOTH, TimeoutSeconds=0.1))
-    for _ in range(5):
-        assert "no answer in 0.1 s" in (await read(gateway)).json()["detail"]
+@pytest.mark.parametrize("failure", [do.status(500), do.run_and_drop, do.hang])
+async def test_one_users_failing_reads_shut_nobody_out(launch, server, failure):
+    server.on["resources/read"] = failure
+    gateway = await launch(server.entry(McpRelay=BOTH, TimeoutSeconds=0.5))
+    for each in await asyncio.gather(*(read(gateway) for _ in range(FAILURES_TO_OPEN))):
+        assert each.is_server_error
+    assert (await gateway.call(READ, who=COLLEAGUE))["status"] == "completed"
+    assert (await get_prompt(gateway, "things__test_simple_prompt", COLLEAGUE)).is_success
+
+
+async def test_reads_that_cannot_connect_open_the_breaker(launch, server, audit):
+    gateway = await launch(server.entry(McpRelay=BOTH, Url=f"http://127.0.0.1:{free_port()}/mcp"))
+    for _ in range(FAILURES_TO_OPEN):
+        assert "left alone" not in (await read(gateway)).json()["detail"]
     assert "left alone" in (await read(gateway)).json()["detail"]
+    assert len(audit("breaker_open")) == 1
+
+
+async def test_a_failing_read_does_not_use_up_an_open_breakers_trial(gateway, server, monkeypatch):
+    async def is_sent():
+        return (await read(gateway)).json()["code"] == "upstream_error"
+
+    monkeypatch.setattr("shared.upstream.breaker.OPEN_SECONDS", 2)
+    server.on["resources/read"] = do.status(500)
+    server.script += [do.status(500)] * FAILURES_TO_OPEN
+    for number in range(FAILURES_TO_OPEN):
+        await gateway.call(WRITE, {"number": number})
+    assert "left alone" in (await read(gateway)).json()["detail"]
+    await eventually(is_sent)
+    call = await gateway.call(READ, who=COLLEAGUE, wait_seconds=1)
+    assert call["status"] == "completed"
+
+
+@pytest.mark.parametrize("code", [-32602, -32603])
+@pytest.mark.parametrize(("said", "ending"), [("It broke", "broke."), ("It broke.", "broke."), ("Why?", "Why?")])
+async def test_a_servers_words_end_a_refusal_with_one_stop(gateway, server, code, said, ending):
+    server.on["prompts/get"] = do.rpc_error(code, said)
+    assert (await get_prompt(gateway, "things__coach")).json()["detail"].endswith(ending)
 
 
 async def test_a_read_takes_one_of_the_servers_slots(launch, server):
