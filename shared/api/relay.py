@@ -75,3 +75,10 @@ class PromptList:
 class Prompt:
     description: str | None
     messages: list[dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    values: list[str]
+    has_more: bool
+    total: int | None

@@ -1,6 +1,15 @@
 """The resources and prompts of the servers that have `McpRelay`."""
 
-from ...api.relay import Prompt, PromptList, PromptRequest, ResourceContents, ResourceList, ResourceRequest
+from ...api.relay import (
+    Completion,
+    CompletionRequest,
+    Prompt,
+    PromptList,
+    PromptRequest,
+    ResourceContents,
+    ResourceList,
+    ResourceRequest,
+)
 from ...relay import PROMPTS, RESOURCES, TEMPLATES
 from ..http import Request, route
 
@@ -29,3 +38,10 @@ async def list_prompts(request: Request) -> PromptList:
 async def get_prompt(request: Request, body: PromptRequest) -> Prompt:
     """A prompt's messages, for these arguments."""
     return await request.gateway.relay.prompt(request.caller, body)
+
+
+@route("POST", "api/v1/completions", {200: Completion})
+async def complete_argument(request: Request, body: CompletionRequest) -> Completion:
+    """A server's suggestions for an argument of a prompt or a template."""
+    found = await request.gateway.relay.complete(request.caller, body.model_dump())
+    return Completion(found["values"], found.get("hasMore", False), found.get("total"))
