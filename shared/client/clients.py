@@ -25,7 +25,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Http = TypeVar("Http")
 
-_TIMEOUT = httpx.Timeout(POLL_SECONDS + 30, connect=10)
+_TIMEOUT_SECONDS = POLL_SECONDS + 30
+_CONNECT_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +98,7 @@ class _Session(Flows, Generic[Http]):
             "params": {name: value for name, value in send.query.items() if value is not None},
             "content": send.content,
             "headers": headers,
-            "timeout": send.max_seconds or _TIMEOUT,
+            "timeout": httpx.Timeout(send.max_seconds or _TIMEOUT_SECONDS, connect=_CONNECT_SECONDS),
         }
 
 
@@ -195,6 +196,12 @@ class Client(_Session[httpx.Client]):
     wait_for_turn = _blocking(Flows._wait_for_turn)
     list_turns = _blocking(Flows._list_turns)
     cancel_turn = _blocking(Flows._cancel_turn)
+    list_resources = _blocking(Flows._list_resources)
+    read_resource = _blocking(Flows._read_resource)
+    list_prompts = _blocking(Flows._list_prompts)
+    get_prompt = _blocking(Flows._get_prompt)
+    complete_prompt = _blocking(Flows._complete_prompt)
+    complete_template = _blocking(Flows._complete_template)
     start_sign_in = _blocking(Flows._start_sign_in)
     finish_sign_in = _blocking(Flows._finish_sign_in)
     connections = _blocking(Flows._connections)
@@ -288,6 +295,12 @@ class AsyncClient(_Session[httpx.AsyncClient]):
     wait_for_turn = _awaited(Flows._wait_for_turn)
     list_turns = _awaited(Flows._list_turns)
     cancel_turn = _awaited(Flows._cancel_turn)
+    list_resources = _awaited(Flows._list_resources)
+    read_resource = _awaited(Flows._read_resource)
+    list_prompts = _awaited(Flows._list_prompts)
+    get_prompt = _awaited(Flows._get_prompt)
+    complete_prompt = _awaited(Flows._complete_prompt)
+    complete_template = _awaited(Flows._complete_template)
     start_sign_in = _awaited(Flows._start_sign_in)
     finish_sign_in = _awaited(Flows._finish_sign_in)
     connections = _awaited(Flows._connections)

@@ -11,7 +11,19 @@ from urllib.parse import quote
 import httpx
 
 from .errors import GatewayError
-from .models import Call, Connection, HasStatus, Progress, ServerStatus, ToolList, Turn
+from .models import (
+    Call,
+    Completion,
+    Connection,
+    HasStatus,
+    Progress,
+    Prompt,
+    PromptList,
+    ResourceList,
+    ServerStatus,
+    ToolList,
+    Turn,
+)
 from .steps import KEY, Flow, OnCancel, Pause, Report, Send, exchange, parsed
 
 T = TypeVar("T")
@@ -22,6 +34,8 @@ POLL_SECONDS = 25
 _PROGRESS_POLL_SECONDS = 0.5
 _BUSY_POLL_SECONDS = 1
 _STOP_SECONDS = 10
+_RELAY_SECONDS = 230
+"""A resource or a prompt comes in one answer, for which the gateway may wait 200 s."""
 _PAGE_SIZE = 200
 
 _is_open, _is_running = attrgetter("is_open"), attrgetter("is_running")
@@ -203,6 +217,37 @@ class Flows:
             return (yield from self._typed(Turn, Send("DELETE", "turns", headers={KEY: idempotency_key})))
         return (yield from self._typed(Turn, Send("DELETE", f"turns/{_part(turn_id or '')}")))
 
+    def _list_resources(self) -> Flow[ResourceList]:
+        """The resources and templates of the user's servers, as MCP defines them."""
+        return (yield from self._typed(ResourceList, Send("GET", "resources")))
+
+    def _read_resource(self, uri: str, *, conversation: str | None = None) -> Flow[list[dict[str, Any]]]:
+        """A resource's parts, each with `text` or a base64 `blob`. It need not be listed."""
+        send = Send("POST", "resources/read", {"uri": uri, "conversation": conversation}, max_seconds=_RELAY_SECONDS)
+        return (yield from self._typed(list[dict[str, Any]], send, "contents"))
+
+    def _list_prompts(self) -> Flow[PromptList]:
+        return (yield from self._typed(PromptList, Send("GET", "prompts")))
+
+    def _get_prompt(
+        self, name: str, arguments: Mapping[str, str] | None = None, *, conversation: str | None = None
+    ) -> Flow[Prompt]:
+        """A prompt's messages for these arguments, as MCP defines them."""
+        body = {"name": name, "arguments": dict(arguments or {}), "conversation": conversation}
+        return (yield from self._typed(Prompt, Send("POST", "prompts/get", body, max_seconds=_RELAY_SECONDS)))
+
+    def _complete_prompt(
+        self, name: str, argument: str, value: str = "", *, arguments: Mapping[str, str] | None = None
+    ) -> Flow[Completion]:
+        """Suggestions for a prompt's argument. `value` is what has been typed, and `arguments` are the others."""
+        return (yield from self._complete({"type": "ref/prompt", "name": name}, argument, value, arguments))
+
+    def _complete_template(
+        self, uri: str, argument: str, value: str = "", *, arguments: Mapping[str, str] | None = None
+    ) -> Flow[Completion]:
+        """As `complete_prompt`, for a variable in a template's `uriTemplate`."""
+        return (yield from self._complete({"type": "ref/resource", "uri": uri}, argument, value, arguments))
+
     def _start_sign_in(self, server: str, *, redirect_uri: str | None = None) -> Flow[str]:
         """The link at which the user signs in to a server. `redirect_uri` is for a program on the user's machine."""
         send = Send("POST", "sign-ins", {"server": server, "redirect_uri": redirect_uri})
@@ -236,6 +281,13 @@ class Flows:
     def _decide(self, call_id: str, approved: bool, reason: str | None) -> Flow[Call]:
         send = Send("POST", f"calls/{_part(call_id)}/approval", {"approved": approved, "reason": reason})
         return (yield from self._typed(Call, send))
+
+    def _complete(
+        self, ref: Mapping[str, str], argument: str, value: str, others: Mapping[str, str] | None
+    ) -> Flow[Completion]:
+        context = {"arguments": dict(others)} if others else None
+        body = {"ref": ref, "argument": {"name": argument, "value": value}, "context": context}
+        return (yield from self._typed(Completion, Send("POST", "completions", body)))
 
     def _follow(
         self,

@@ -136,6 +136,32 @@ class ToolList:
 
 
 @dataclass(frozen=True, slots=True)
+class ResourceList:
+    resources: list[dict[str, Any]]
+    templates: list[dict[str, Any]]
+    unavailable: list[Unavailable]
+
+
+@dataclass(frozen=True, slots=True)
+class PromptList:
+    prompts: list[dict[str, Any]]
+    unavailable: list[Unavailable]
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    description: str | None
+    messages: list[dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    values: list[str]
+    has_more: bool
+    total: int | None
+
+
+@dataclass(frozen=True, slots=True)
 class ServerStatus:
     id: str
     name: str

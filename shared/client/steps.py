@@ -34,7 +34,7 @@ class Send:
     started: str | None = None
     """The key of a call that is known to be under way, of which "nothing started" would be false."""
     max_seconds: float | None = None
-    """A limit on each try, and on resending, for a request that must not keep its caller long."""
+    """A limit on each try, and on resending, for a request that must end sooner than most, or may take longer."""
 
     @property
     def key(self) -> str | None:
@@ -87,7 +87,7 @@ def exchange(send: Send, url: str, patience: float) -> Flow[httpx.Response]:
                 return response
             refusal = _refusal(response)
             cause = str(refusal)
-            is_clear = refusal.status < 500 or refusal.code == "unavailable"
+            is_clear = refusal.status < 500 or refusal.code in ("unavailable", "upstream_error")
             in_doubt |= not is_clear or (send.is_repeat and refusal.status in (429, 503))
             with suppress(ValueError):
                 hint = float(response.headers.get("Retry-After", 0))
