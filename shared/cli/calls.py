@@ -10,7 +10,18 @@ import typer
 
 from ..api.statuses import AWAITING_APPROVAL, AWAITING_INPUT, CANCELLED, COMPLETED, FAILED, Status
 from .connection import Target, remote
-from .output import fail, parse_arguments, plain, pretty, print_json, print_table, say
+from .output import (
+    fail,
+    parse_arguments,
+    plain,
+    pretty,
+    print_json,
+    print_table,
+    say,
+    say_how_to_connect,
+    say_unavailable,
+    summary,
+)
 
 if TYPE_CHECKING:
     from ..client import Call, Client, Progress
@@ -36,15 +47,9 @@ def tools(
     if target.json:
         print_json(listed)
         return
-    rows = [
-        (each["name"], each["effect"], (each.get("description") or "").strip().partition("\n")[0])
-        for each in listed.tools
-    ]
+    rows = [(each["name"], each["effect"], summary(each)) for each in listed.tools]
     print_table(("Tool", "Effect", "Description"), rows, empty="No tools. `tool-gateway explain` says why.")
-    for down in listed.unavailable:
-        say(f"Unavailable: {down.server}: {down.reason}")
-        if down.code == "sign_in_required" and not down.claims:
-            _say_how_to_connect(down.server)
+    say_unavailable(listed.unavailable)
     for left_out in listed.omitted:
         say(f"Left out: {left_out.tool}: {left_out.reason}")
 
@@ -183,7 +188,7 @@ def _show(call: "Call", target: Target, expected: Status = COMPLETED) -> None:
         say(f"To go on: tool-gateway answer {call.id}")
     elif call.status == AWAITING_INPUT:
         say(f"Call {call.id} is waiting for the user who made it{' to sign in' if call.questions else ''}.")
-        _say_how_to_connect(call.server)
+        say_how_to_connect(call.server)
     elif call.approval:
         people = {"user": "you", "user.manager": call.approval.manager}
         who = people.get(call.approval.approver) or f"another person, with the role {call.approval.approver}"
@@ -194,7 +199,7 @@ def _show(call: "Call", target: Target, expected: Status = COMPLETED) -> None:
         ran = "The tool may have run." if call.error.may_have_run else "The tool did not run."
         say(f"Call {call.id}: {call.error.code}: {call.error.message.rstrip('.')}. {ran}")
         if call.error.code == "sign_in_required" and not call.error.claims:
-            _say_how_to_connect(call.server)
+            say_how_to_connect(call.server)
     elif expected != COMPLETED:
         say(f"Call {call.id} had already completed.")
     elif "structuredContent" in result:
@@ -205,7 +210,3 @@ def _show(call: "Call", target: Target, expected: Status = COMPLETED) -> None:
         say(asyncio.run(answer_to_result(result)).as_text())
     if call.status not in (expected, AWAITING_APPROVAL, AWAITING_INPUT) or result.get("isError"):
         raise typer.Exit(1)
-
-
-def _say_how_to_connect(server: str | None) -> None:
-    say(f"To sign in: tool-gateway connect {server or 'SERVER'}")

@@ -3,10 +3,13 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .. import jsontext
 from ..api.admin import Check
+
+if TYPE_CHECKING:
+    from ..client.models import Unavailable
 
 
 def plain(value: object) -> str:
@@ -36,6 +39,22 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, empt
     for row in rows:
         table.add_row(*(Text(plain(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else 10_000).print(table if table.rows else empty)
+
+
+def summary(item: dict[str, Any]) -> str:
+    """The first line of the description of a tool, a resource or a prompt."""
+    return str(item.get("description") or "").strip().partition("\n")[0]
+
+
+def say_unavailable(servers: "Iterable[Unavailable]") -> None:
+    for down in servers:
+        say(f"Unavailable: {down.server}: {down.reason}")
+        if down.code == "sign_in_required" and not down.claims:
+            say_how_to_connect(down.server)
+
+
+def say_how_to_connect(server: str | None) -> None:
+    say(f"To sign in: tool-gateway connect {server or 'SERVER'}")
 
 
 def report(checks: list[Check], *, as_json: bool) -> NoReturn:
