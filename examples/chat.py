@@ -1,16 +1,20 @@
-"""A chat's back end, with progress, confirmation, Connect, Stop and reload. Needs: openai starlette uvicorn ./client
+"""A chat's back end, with progress, questions, confirmation, Connect, Stop and reload.
 
     POST /chats/{chat}/messages              {"text": "…"}
     GET  /chats/{chat}                       All that the page shows. It polls this, and a reload is only another poll
     POST /chats/{chat}/confirmations/{call}  {"approved": true}
+    POST /chats/{chat}/answers/{call}        {"answers": {"<question>": {"action": "accept", "content": {…}}}}
     POST /chats/{chat}/stop
     POST /chats/{chat}/connections/{server}  The link for a server in `signed_out`
     GET  /oauth/{issuer_hash}/callback       Where a sign-in comes back to: the gateway's GATEWAY_OAUTH_REDIRECT_URI
+
+Needs: openai starlette uvicorn ./client
 
 It believes the header X-Demo-User, and keeps chats in memory. Put your own sign-in and database in their place.
 """
 
 import asyncio
+import json
 import logging
 import os
 import uuid
@@ -83,10 +87,9 @@ class Chat:
                 call = await self.user.get_call(call.id)
             turn = await self.run_turn(calls)
         self.messages += turn.messages or turn.messages_so_far or []
-        self.progress = []
 
     async def run_turn(self, calls: list[Any]) -> Turn:
-        return await self.user.run_turn(
+        turn = await self.user.run_turn(
             "openai",
             calls,
             strict=False,
@@ -95,6 +98,8 @@ class Chat:
             idempotency_key=self.turn_key,
             on_progress=self.report,
         )
+        self.progress = []  # It has ended, or waits for a person.
+        return turn
 
     async def report(self, turn: Turn) -> None:
         running = (call for call in turn.calls if call.is_running)
@@ -144,6 +149,7 @@ def chat_of(request: Request) -> Chat:
 async def field_of(request: Request, name: str, kind: type) -> Any:
     try:
         if isinstance(value := (await request.json())[name], kind):
+            json.dumps(value, allow_nan=False)  # Python reads NaN, which is not JSON and cannot be sent on.
             return value
     except (ValueError, LookupError, TypeError):
         pass

@@ -148,8 +148,9 @@ class Flows:
 
     def _answer(self, call_id: str, answers: Mapping[str, Mapping[str, Any]]) -> Flow[Call]:
         """Give the user's `{"action", "content"}` for each of a call's questions, by its id. It returns at once."""
-        body = {"answers": {id: dict(answer) for id, answer in answers.items()}}
-        return (yield from self._typed(Call, Send("POST", f"calls/{_part(call_id)}/answers", body)))
+        # They often come straight from a browser, so one of the wrong shape is left for the gateway to refuse.
+        given = {id: dict(answer) if isinstance(answer, Mapping) else answer for id, answer in answers.items()}
+        return (yield from self._typed(Call, Send("POST", f"calls/{_part(call_id)}/answers", {"answers": given})))
 
     def _run_turn(
         self,

@@ -9,6 +9,7 @@ import httpx
 import pytest
 from yarl import URL
 
+from ..calls.test_questions import FORM, LINK, SLOT, TEN, asking
 from ..support import scripted as do
 from ..support.authorization import REDIRECT
 from ..support.harness import MANAGER, eventually, user
@@ -48,6 +49,9 @@ class Page:
 
     async def post(self, path, **body):
         return await self._http.post(f"/chats/same-id/{path}", headers=self._headers, json=body)
+
+    async def post_text(self, path, text):
+        return await self._http.post(f"/chats/same-id/{path}", headers=self._headers, content=text)
 
     async def load(self):
         return (await self._http.get("/chats/same-id", headers=self._headers)).json()
@@ -156,6 +160,57 @@ async def test_the_chat_does_not_wait_for_a_manager_after_a_sign_in(page, gatewa
     (link,) = await ana.shows("to_connect")
     await ana.come_back(await authorization.visit(link["href"], "ana@example.com"))
     assert "role manager" in await ana.model.hear()
+
+
+async def test_a_tools_questions_are_answered_by_their_own_user_and_the_chat_goes_on(page, server):
+    ana, bo = await page("ana"), await page("bo")
+    server.script += [asking(slot=FORM), asking(pay=LINK)]
+    ana.model.call(WRITE)
+    (call,) = await ana.shows("to_answer")
+    assert call["server"] == "things"
+    assert call["questions"][0]["schema"] == SLOT
+    assert (await bo.load())["to_answer"] == []
+    assert (await bo.post(f"answers/{call['id']}", answers={"slot": TEN})).status_code == 404
+    assert (await ana.post(f"answers/{call['id']}", answers={"slot": TEN})).status_code == 204
+
+    (call,) = await ana.shows("to_answer")
+    assert call["questions"][0]["url"] == LINK["url"]
+    assert (await ana.post(f"answers/{call['id']}", answers={"pay": {"action": "decline"}})).status_code == 204
+    assert "ana@example.com" in await ana.model.hear()
+    assert (await ana.load())["to_answer"] == []
+    sent = [seen.params.get("inputResponses") for seen in server.requests()]
+    assert sent == [None, {"slot": TEN}, {"pay": {"action": "decline"}}]
+
+
+async def test_a_bad_answer_is_refused_and_the_question_stays_until_stop(page, server):
+    ana = await page("ana")
+    server.script.append(asking(slot=FORM))
+    ana.model.call(WRITE)
+    (call,) = await ana.shows("to_answer")
+    path = f"answers/{call['id']}"
+    for answers in (None, {}, {"other": TEN}, {"slot": {"action": "maybe"}}, {"slot": "accept"}, {"slot": None}):
+        assert (await ana.post(path, answers=answers)).status_code == 400, answers
+    assert (await ana.post_text(path, '{"answers": {"slot": {"content": {"slot": NaN}}}}')).status_code == 400
+    assert (await ana.post(path, answers={"slot": TEN | {"content": {"slot": 12}}})).status_code == 422
+    assert [each["id"] for each in (await ana.load())["to_answer"]] == [call["id"]]
+    assert (await ana.post("stop")).json()["to_answer"] == []
+    assert (await ana.post(path, answers={"slot": TEN})).status_code == 409
+    assert len(server.requests()) == 1
+
+
+async def test_a_call_that_waits_for_an_answer_is_not_shown_as_running(page, server):
+    async def is_at_rest():
+        return not (await ana.load())["progress"]
+
+    async def ask_later(seen):
+        await ana.shows("progress")
+        return await asking(slot=FORM)(seen)
+
+    ana = await page("ana")
+    server.script.append(ask_later)
+    ana.model.call(WRITE)
+    assert await ana.shows("to_answer")
+    assert await eventually(is_at_rest)
 
 
 async def test_a_turn_that_is_refused_whole_does_not_end_the_chat(page):
