@@ -12,8 +12,10 @@ from shared.upstream.protocol import MODERN_META
 from ..support import scripted as do
 from ..support.authorization import REDIRECT
 from ..support.harness import ADMIN, COLLEAGUE, SELLER, eventually, user
+from ..support.processes import in_thread
 from ..support.scripted import READ, WRITE
 from ..support.sdk_clients import SDKS, run_client
+from ..support.sdk_process import SdkServer
 
 SLOT = {"type": "object", "properties": {"slot": {"type": "string", "enum": ["marked-10", "marked-11"]}}}
 FORM = {"message": "Which slot?", "requestedSchema": SLOT}
@@ -68,6 +70,18 @@ async def test_an_sdks_client_answers_two_rounds_of_a_read_and_of_a_write(launch
     assert sorted(said["questions"]) == ["things asks: Pay here."] * 2 + ["things asks: Which slot?"] * 4
     sent = [run.params.get("inputResponses") for run in server.runs]
     assert sent == [None, {"q": TEN, "pay": ACCEPTED}, {"q": TEN}] * 2
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_the_question_of_a_server_from_before_2026_is_put_in_the_same_way(stack, launch, mode):
+    async def answer(context, params):
+        return types.ElicitResult(action="accept", content={"slot": "10:00"})
+
+    sdk = await in_thread(stack, SdkServer("1.x"))
+    gateway = await launch(sdk.entry(), **DEVELOPER)
+    async with Client(f"{gateway.url}/mcp", mode=mode, elicitation_callback=answer) as client:
+        assert (await client.call_tool("book_slot", {"note": "a"})).content[0].text == "booked 10:00"
+    assert sdk.count("ran a") == 1
 
 
 async def test_a_read_that_asks_nothing_is_not_stored(gateway):
