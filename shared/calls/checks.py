@@ -43,7 +43,7 @@ def looked(call: Record, look: Look, doubt: CallError | None, now: float, lease:
     if check is None or (check.looks != look.number and not look.found):
         return None
     counts_from, why = check.since + look.after_seconds, doubt.message.rstrip(".") if doubt else ""
-    if look.found is False and look.started_at >= counts_from and check.may_still_run:
+    if look.found is False and look.started_at >= counts_from and call.has_left_a_task:
         look = look._replace(found=None, failure="it found nothing, but the task may still be running", is_final=True)
     if look.found or (look.found is False and look.started_at >= counts_from):
         return _settled(call, look.found, why, now)

@@ -59,6 +59,8 @@ async def for_sending(call: Record, contents: Contents) -> Record:
     """With what goes to the server opened. Raises `SealError` if that cannot be."""
     arguments = await contents.open(call.arguments, call.id, None)
     later = call.round and replace(call.round, state=await contents.open(call.round.state, call.id, None))
+    if later and later.declined:
+        later = replace(later, declined=tuple(contents.open_inside(each, call.id) for each in later.declined))
     if later and later.responses:
         later = replace(later, responses=await contents.open(later.responses, call.id, None))
     return replace(call, arguments=arguments, round=later)
@@ -186,9 +188,8 @@ def _mapped(call: Record, change: Callable[[Any], str]) -> Record:
         return error and replace(error, message=change(error.message))
 
     def of_round(later: Round) -> Round:
-        return replace(
-            later, state=change(later.state), asked=optional(later.asked), responses=optional(later.responses)
-        )
+        later = replace(later, state=change(later.state), declined=tuple(map(change, later.declined)))
+        return replace(later, asked=optional(later.asked), responses=optional(later.responses))
 
     return replace(
         call,

@@ -69,8 +69,9 @@ class Delivery:
                 await self._save(lambda call: states.released(call, self._send))
                 raise
             saved = await self.settle(outcome)
-            if saved.value.status == CANCELLED and isinstance(outcome, Deferred) and outcome.task:
-                await executor.cancel_task(prepared.record, prepared.tool.entry, outcome.state)  # Its id may be news.
+            is_cancelled = saved.value.status == CANCELLED
+            if is_cancelled and isinstance(outcome, Deferred) and outcome.task and not prepared.record.task:
+                await executor.cancel_task(prepared.record, prepared.tool.entry, outcome.state)
             return saved
         finally:
             sending.cancel()

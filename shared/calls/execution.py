@@ -20,7 +20,7 @@ from .extra_headers import open_headers
 from .marks import Marks
 from .record import Content, Record
 from .redaction import redacted_outcome
-from .sending import Lane, Prepared, Sending
+from .sending import Lane, Prepared, Sending, has_moved
 
 _BUSY = Failed(Cause.BUSY, "the server has as many calls as it may have at once", Ran.NOT_SENT)
 
@@ -98,7 +98,8 @@ class Executor:
         """Tell the server, if that can be done at once. It is up to the server whether the task stops."""
         with suppress(Fault, SealError, StoreError):
             opened = await self._contents.open(state, call.id, None)
-            await self._upstreams.of(entry).connection.cancel_task(await self._credentials(call, entry), opened)
+            if not has_moved(opened, entry):
+                await self._upstreams.of(entry).connection.cancel_task(await self._credentials(call, entry), opened)
 
     async def _credentials(self, call: Record, entry: Entry) -> Credentials:
         purpose = Purpose(call.id, call.approval.decided_by if call.approval else None)

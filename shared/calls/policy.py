@@ -73,7 +73,9 @@ _MISCONFIGURED = frozenset(
 _DENIALS = TOKEN_REFUSED | {Cause.SCOPE_NOT_GRANTED}
 _OUTAGES = NO_CONNECTION | INTERRUPTED | {Cause.CIRCUIT_OPEN, Cause.NO_TOKEN}
 _PASSING = _OUTAGES | {Cause.BUSY, Cause.RATE_LIMITED, Cause.SESSION_LOST, Cause.TIMEOUT, Cause.OUTLASTED, Cause.LOST}
-_ENDS_A_TASK = frozenset({Cause.TASK_FAILED, Cause.TASK_LOST, Cause.OVERSIZED})
+_ENDS_A_TASK = frozenset(
+    {Cause.TASK_FAILED, Cause.TASK_LOST, Cause.OVERSIZED, Cause.LINK_REQUIRED, Cause.INPUT_REQUIRED}
+)
 _NEEDS_THE_USER = frozenset({Cause.UNANSWERED, Cause.LINK_REQUIRED})
 _CODES: dict[Cause, FailureCode] = {
     **dict.fromkeys(_MISCONFIGURED | NO_CONNECTION | {Cause.UNMARKED}, "unreachable"),
@@ -82,6 +84,7 @@ _CODES: dict[Cause, FailureCode] = {
     **dict.fromkeys((Cause.UNREADABLE, Cause.SIGN_IN_PAGE), "invalid_response"),
     **dict.fromkeys((Cause.SIGN_IN, Cause.LINK_REQUIRED), "sign_in_required"),
     Cause.UNANSWERED: "expired",
+    Cause.INPUT_REQUIRED: "input_required",
     Cause.RATE_LIMITED: "upstream_rate_limited",
     Cause.CIRCUIT_OPEN: "circuit_open",
     **dict.fromkeys((Cause.LOST, Cause.TASK_LOST), "outcome_unknown"),
@@ -126,7 +129,8 @@ def _with_key(call: Record, outcome: Failed | NeedsInput | Deferred, giving_up: 
         )
         return Fail(CallError("outcome_unknown", said, may_have_run=True))
     errors = sum(not is_passing(each.outcome) for each in call.attempts if each.outcome)
-    if cause in _NEEDS_THE_USER or (not is_passing(cause) and errors + 1 >= MAX_KEYED_ERRORS):
+    needs_the_user = cause in _NEEDS_THE_USER or (call.task and cause is Cause.INPUT_REQUIRED)
+    if needs_the_user or (not is_passing(cause) and errors + 1 >= MAX_KEYED_ERRORS):
         return giving_up
     return Retry(max(backoff(call.attempt), min(giving_up.error.retry_after or 0, EXPIRY_SECONDS)))
 

@@ -106,8 +106,6 @@ class Check:
     looks: int = 0
     failures: int = 0
     """In a row, and apart from outages."""
-    may_still_run: bool = False
-    """Its task was never seen to end, so only finding it proves anything."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,6 +204,8 @@ class Record(HasStatus):
     """The `Keyring.destination` of every such send."""
     resent_since: float | None = None
     """When it was first to be sent again after a doubt."""
+    has_left_a_task: bool = False
+    """A task of its was never seen to end. That may still write, so a check proves nothing unless it finds it."""
     has_verify: bool = False
     check: Check | None = None
     progress: Progress | None = None

@@ -13,24 +13,30 @@ from ..api.calls import Progress
 from ..catalog import Tool
 from ..catalog.definitions import definition_fault, input_schema
 from ..jsontext import Object
+from ..registry import Entry
 from ..schemas.hiding import declared_arguments
 from ..telemetry import audit
-from ..upstream import Cause, Credentials, Failed, Fault, Outcome, Ran
+from ..upstream import Cause, Credentials, Deferred, Failed, Fault, NeedsInput, Outcome, Ran
 from ..upstream.elicitation import Ask
 from ..upstream.outcomes import TOKEN_REFUSED, in_doubt
 from ..upstream.pool import Upstream
 from ..upstream.tool_call import ToolCall
 from . import policy
 from .record import Record, Round
+from .shares import ACTIVITIES
 from .verdict import UNRULED, Verdict
 
 NEW_SESSION_SECONDS = 0.1
 POLL_SECONDS = 60
-"""The timeout of one poll of a task."""
+"""The longest that one poll of a task may take."""
 MAX_OPEN_SECONDS = 1800
 """Of a send whose timeout starts again after each answer. It must end before the host ends its activity."""
 MAX_OPEN_QUESTIONS = 10
 """Of one owner on one instance, since each keeps an activity."""
+MAX_OPEN_QUESTIONS_IN_ALL = ACTIVITIES // 4
+"""Well under a server's share of the activities, so that its other calls still have room."""
+
+_URL = "url"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,22 +66,20 @@ class Lane(NamedTuple):
 
 
 class Sending:
-    __slots__ = ("_asking", "_credentials", "_in_flight", "_lane", "_prepared", "_timer", "_until", "_upstream")
-
     def __init__(
         self, prepared: Prepared, lane: Lane, upstream: Upstream, credentials: Credentials, asking: Counter[str]
     ) -> None:
         self._prepared, self._lane, self._upstream, self._credentials = prepared, lane, upstream, credentials
         self._asking = asking
         """How many questions each owner has open."""
-        self._in_flight = False
+        self._in_flight = self._has_asked = False
 
     async def run(self, now: float, started_at: float) -> Outcome:
         """The timeout covers all the rounds of the attempt, but for those that poll a task."""
         call, timeout, breaker = self._prepared.record, self._prepared.tool.timeout, self._upstream.breaker
         late, seconds = Cause.TIMEOUT, timeout - (now - (call.timed_from or now))
         if call.task:
-            timeout = seconds = POLL_SECONDS
+            timeout = seconds = min(timeout, POLL_SECONDS)
         if seconds <= 0:
             return Failed(Cause.TIMEOUT, f"no result in {timeout:.4g} s", Ran.MAYBE)
         if refusal := breaker.refusal(time.monotonic()):
@@ -89,10 +93,15 @@ class Sending:
         except TimeoutError:
             cause = late if self._in_flight or late is Cause.OUTLASTED else Cause.UNREACHABLE
             outcome = Failed(cause, f"no answer in {timeout:.4g} s", Ran.MAYBE if self._in_flight else Ran.NOT_SENT)
-        # One task whose every poll fails must no more shut others out than one user's bad key.
-        is_own = self._credentials.are_personal or call.task is not None
+        # One task's failing polls, or streams that a proxy cuts while one user thinks, must not shut others out.
+        is_own = self._credentials.are_personal or call.task is not None or self._has_asked
         if breaker.report(outcome, time.monotonic(), personal_credentials=is_own):
             audit("breaker_open", server=call.server)
+        if isinstance(outcome, Deferred | NeedsInput) and (
+            call.task or (isinstance(outcome, Deferred) and outcome.task)
+        ):
+            assert isinstance(outcome.state, dict)
+            return replace(outcome, state=outcome.state | {_URL: self._prepared.tool.entry.url})
         return outcome
 
     @property
@@ -138,6 +147,8 @@ class Sending:
 
     async def _poll(self, later: Round) -> Outcome:
         assert isinstance(later.state, dict)
+        if has_moved(later.state, self._prepared.tool.entry):
+            return Failed(Cause.TASK_LOST, "its server's Url has changed since the task was made", Ran.MAYBE)
         await self._lane.claim()
         self._in_flight = True
         outcome = await self._upstream.connection.poll_task(
@@ -152,9 +163,10 @@ class Sending:
         owner, slots = self._prepared.record.caller.owner, self._upstream.slots
         if self._lane.ask is None:
             raise in_doubt(Cause.ASKED_INLINE, "the tool has a question for the user")
-        if self._asking[owner] >= MAX_OPEN_QUESTIONS:
+        if self._asking[owner] >= MAX_OPEN_QUESTIONS or self._asking.total() >= MAX_OPEN_QUESTIONS_IN_ALL:
             return None
         self._asking[owner] += 1
+        self._has_asked = True
         self._stop_after(MAX_OPEN_SECONDS)
         slots.release(owner)
         try:
@@ -171,6 +183,11 @@ class Sending:
     def _stop_after(self, seconds: float) -> None:
         if not self._timer.expired():
             self._timer.reschedule(min(asyncio.get_running_loop().time() + seconds, self._until))
+
+
+def has_moved(task_state: Object, entry: Entry) -> bool:
+    """Another server must not be sent the task's session, and may have another task of its id."""
+    return bool(task_state[_URL] != entry.url)
 
 
 def _request(prepared: Prepared) -> tuple[Object, dict[str, str]]:

@@ -110,7 +110,8 @@ def settled(call: Record, send: Send, outcome: Outcome, now: float, lease: float
         done = ended(call, COMPLETED, now, attempts, result=outcome)
         return replace(done, settled_by="key") if call.resent_since and call.key_place else done
     if not is_current:
-        return None
+        is_unfollowed = isinstance(outcome, Deferred) and outcome.task and not call.task
+        return replace(call, has_left_a_task=True) if is_unfollowed else None
     return _stepped(call, attempts, outcome, now, lease) or released(call, send)
 
 
@@ -171,7 +172,7 @@ def cancelled(call: Record, now: float) -> Record | None:
     stopped = ended(call, CANCELLED, now, attempts, error=CallError("cancelled", message, ran))
     if call.check or not (ran and call.has_verify):
         return replace(stopped, check=call.check)
-    return replace(stopped, check=Check(now, None, may_still_run=call.task is not None), ready_at=now)
+    return replace(stopped, check=Check(now, None), ready_at=now, has_left_a_task=_has_left_a_task(call, attempts))
 
 
 def decided(call: Record, approved: bool, by: str, reason: str | None, now: float, lease: float) -> Record | None:
@@ -248,7 +249,9 @@ def _stepped(
         case Fail():
             return _failed(call, _closed(attempts, now, cause), step.error, now, lease)
         case Retry():
-            call = replace(call, attempts=_closed(attempts, now, cause), round=None, progress=None)
+            attempts = _closed(attempts, now, cause)
+            call = replace(call, has_left_a_task=_has_left_a_task(call, attempts))
+            call = replace(call, attempts=attempts, round=None, progress=None)
             call = replace(call, resent_since=call.resent_since or now) if ran and call.key_place else call
         case NextRound() if step.round.asked:
             return _waiting(
@@ -281,6 +284,10 @@ def abandons_task(before: Record, after: Record) -> bool:
     return has_stopped and _has_live_task(before, after.attempts)
 
 
+def _has_left_a_task(call: Record, attempts: _Attempts) -> bool:
+    return call.has_left_a_task or _has_live_task(call, attempts)
+
+
 def _has_live_task(call: Record, attempts: _Attempts) -> bool:
     return call.task is not None and attempts[-1].outcome != Cause.TASK_FAILED
 
@@ -288,9 +295,9 @@ def _has_live_task(call: Record, attempts: _Attempts) -> bool:
 def _failed(call: Record, attempts: _Attempts, error: CallError, now: float, lease: float) -> Record:
     if not (error.may_have_run and call.has_verify):
         return ended(call, FAILED, now, attempts, error=error)
-    check = Check(now, error, may_still_run=_has_live_task(call, attempts))
+    call = replace(call, has_left_a_task=_has_left_a_task(call, attempts))
     call = replace(call, status=RUNNING, attempts=attempts, claim=None, round=None, question=None, may_have_run=True)
-    return replace(call, check=check, progress=_CHECKING, ready_at=now, due_at=now + lease)
+    return replace(call, check=Check(now, error), progress=_CHECKING, ready_at=now, due_at=now + lease)
 
 
 def ended(

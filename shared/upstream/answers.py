@@ -24,6 +24,7 @@ from ..api.limits import MAX_RESULT_BYTES, MAX_STREAM_BYTES
 from ..jsontext import Object
 from ..text import is_link
 from . import protocol
+from .credentials import Credentials
 from .outcomes import Cause, Completed, Deferred, Failed, Fault, NeedsInput, Ran, in_doubt
 
 MAX_DEPTH = 128
@@ -32,6 +33,7 @@ SESSION_STATUSES = (400, 404)
 
 _MAX_QUESTIONS = 1000
 _MAX_LINKS = 20
+_MAX_LINK_MESSAGE_CHARS = 2000
 _MAX_VERSIONS = 50
 _MAX_CHALLENGE_CHARS = 8000
 _REFUSING_STATUSES = {401: Cause.TOKEN_REJECTED, 403: Cause.FORBIDDEN, 429: Cause.RATE_LIMITED}
@@ -128,6 +130,8 @@ def outcome_of(result: Object) -> Completed | NeedsInput | Deferred:
 def questions_in(requests: Object, state: Object) -> NeedsInput:
     if len(requests) > _MAX_QUESTIONS:
         raise unreadable(f"the result asks more than {_MAX_QUESTIONS} questions")
+    if any(key.startswith("\0") for key in requests):  # The store would take it for sealed.
+        raise unreadable("a question's id starts with NUL")
     asks = (each.get("method") if isinstance(each, dict) else "input" for each in requests.values())
     methods = {each if isinstance(each, str) else "input" for each in asks}
     if methods != {"elicitation/create"}:
@@ -163,6 +167,13 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes | bytearray | N
         may_answer = any(_has_id(each, request_id) for each in (message if isinstance(message, list) else [message]))
     failed = _rejection(message if is_error else {}, said, Ran.MAYBE if may_answer else Ran.REFUSED, status)
     return _with_versions(failed, message)
+
+
+def with_links(failed: Failed, credentials: Credentials, secrets: list[str]) -> Failed:
+    """Error -32042, with its links in its message."""
+    links = " and ".join(f"{each['url']} ({each['message']})" for each in failed.links)
+    said = f"the server needs the user to visit {links}"
+    return replace(failed, message=credentials.redact(said, *secrets, limit=_MAX_LINK_MESSAGE_CHARS))
 
 
 def is_from_the_application(failed: Failed) -> bool:

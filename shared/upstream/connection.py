@@ -52,6 +52,9 @@ class Connection:
     async def session(self, credentials: Credentials, *, can_ask_user: bool = False) -> Session:
         """Do all that must come before a call: get the token, and shake hands. If that fails, no call was sent."""
         session = (await self._open(credentials, can_ask_user)).session
+        if session.can_ask_user and session in self._streams and self._streams[session].is_spent:
+            self._retire(session)
+            session = (await self._open(credentials, can_ask_user)).session
         if session.can_ask_user and session.id:
             if session not in self._streams:
                 self._streams[session] = SessionStream(self._transport, session)
@@ -148,6 +151,12 @@ class Connection:
             greeting.session.used_at = time.monotonic()
             self._sessions[greeting.session.key] = greeting.session
         return greeting
+
+    def _retire(self, session: Session) -> None:
+        if self._sessions.get(session.key) is session:
+            del self._sessions[session.key]
+        session.is_retired = True
+        self._sessions[session.key] = session
 
     def _forget(self, session: Session) -> None:
         if self._sessions.get(session.key) is session:

@@ -57,16 +57,22 @@ class Elicitations:
     async def during[T](self, request: Coroutine[Any, Any, T], stream: "SessionStream | None") -> T:
         sending, in_flight = asyncio.create_task(request), stream.calls if stream else set()
         in_flight.add(self)
+        has_ended = False
         try:
             ends: list[asyncio.Future[Any]] = [sending, self._failure]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if not sending.done():
                 raise self._failure.result()
-            return sending.result()
-        except Fault as fault:  # A tool that has asked has begun, whatever its server says afterwards.
+            result, has_ended = sending.result(), True
+            return result
+        except Fault as fault:
+            has_ended = fault.failed.rpc_code is not None or fault.failed.ran is not Ran.MAYBE
+            # A tool that has asked has begun, whatever its server says afterwards.
             raise Fault(replace(fault.failed, ran=Ran.MAYBE) if self._has_asked else fault.failed) from None
         finally:
             in_flight.remove(self)
+            if stream and not has_ended:
+                stream.has_lost_a_call = True
             self._failure.cancel()
             for task in (tasks := [sending, *self._asked.values()]):
                 task.cancel()
@@ -99,11 +105,19 @@ class SessionStream:
     def __init__(self, transport: Transport, session: Session) -> None:
         self.calls: set[Elicitations] = set()
         """Those in flight."""
+        self.has_lost_a_call = False
+        """One has ended without its server's answer. Its tool may still be running, and may yet ask."""
+        self._has_had_a_question = False
         self._transport = transport
         self._session = session
         self._listening: asyncio.Task[None] | None = None
         self._has_answered = asyncio.Event()
         self._is_offered = True
+
+    @property
+    def is_spent(self) -> bool:
+        """Its server asks here, and there is no longer any telling which call does."""
+        return self._has_had_a_question and (self.has_lost_a_call or self._session.has_task)
 
     async def open(self, credentials: Credentials) -> None:
         """A question that is asked before the stream is open is lost."""
@@ -129,12 +143,13 @@ class SessionStream:
             await asyncio.sleep(_OPEN_SECONDS)
 
     async def _hear(self, message: Object) -> bool:
-        """Nothing says whose question it is. But its call cannot end, so it is that of the last one left."""
+        """Nothing says whose question it is. Its tool cannot answer meanwhile, so it is the last call's."""
         candidates = list(self.calls)
         if message.get("method") != "elicitation/create":
             return any([await each.hear(message) for each in candidates])
+        self._has_had_a_question = True
         for _ in range(_ELIMINATION_STEPS):
             if len(candidates := [each for each in candidates if each in self.calls]) <= 1:
                 break
             await asyncio.sleep(_STEP_SECONDS)
-        return len(candidates) == 1 and await candidates[0].hear(message)
+        return len(candidates) == 1 and not self.is_spent and await candidates[0].hear(message)

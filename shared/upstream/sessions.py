@@ -21,12 +21,14 @@ class Session:
     """Whether it has declared elicitation."""
     has_task: bool = False
     """Another instance may be polling in it, so it is left for the server to end."""
+    is_retired: bool = False
+    """It takes no new call, and is ended once it is idle."""
     in_use: int = 0
     used_at: float = field(default_factory=time.monotonic)
 
     @property
     def key(self) -> Hashable:
-        return self.credentials.identity, self.can_ask_user
+        return self if self.is_retired else (self.credentials.identity, self.can_ask_user)
 
     @property
     def is_modern(self) -> bool:

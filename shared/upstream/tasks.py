@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+from .. import jsontext
 from ..jsontext import Object
 from . import answers, protocol
 from .credentials import Credentials
@@ -23,6 +24,7 @@ type NewSession = Callable[[Session], Awaitable[Session]]
 
 _MAX_ID_CHARS = 4096
 _QUESTION_SECONDS = 5
+_QUEUED_QUESTION_SECONDS = 0.5
 _MORE_QUESTIONS_SECONDS = 0.1
 _MAX_QUESTIONS = 100
 
@@ -54,18 +56,26 @@ class Task:
         self, responses: Object, new_session: NewSession, *, can_ask_user: bool
     ) -> Completed | NeedsInput | Deferred:
         """`responses` answer the questions that an earlier poll found."""
-        task = await self._get(new_session, can_ask_user)
+        asked_in, task = self._session, await self._get(new_session, can_ask_user)
+        if self._session is not asked_in:  # In the new one, their ids may be those of another call's questions.
+            responses = {}
         match task.get("status"):
-            case "working":
-                return self._still_running(task)
             case "input_required" if self._session.is_modern:
                 return await self._update(task, responses)
-            case "input_required" if responses:
+            case "input_required" | "working" if responses and not self._session.is_modern:
                 for key, answer in responses.items():
-                    await self._exchange().tell({"id": _request_id(key), "result": answer})
-                return self._still_running(task)
+                    await self._exchange().tell({"id": jsontext.loads(key), "result": answer})
+                return self._still_running(task, answered=list(responses))
             case "input_required":
-                return await self._fetch_questions(can_ask_user)
+                if found := await self._fetch_questions(_QUESTION_SECONDS, can_ask_user):
+                    return found
+                raise _asks_nothing()
+            case "working" if self._answered and not self._session.is_modern:
+                # The Python SDK says so after an answer, even if another question was asked meanwhile.
+                found = await self._fetch_questions(_QUEUED_QUESTION_SECONDS, can_ask_user)
+                return found or self._still_running(task)
+            case "working":
+                return self._still_running(task)
             case "completed" if self._session.is_modern and isinstance(task.get("result"), dict):
                 return Completed(task["result"], bool(task["result"].get("isError")))
             case "completed" | "failed" if not self._session.is_modern:
@@ -101,10 +111,13 @@ class Task:
             await self._request("tasks/update", {"inputResponses": due})
             return self._still_running(task, answered=list(due))
         if new := {key: request for key, request in requests.items() if key not in self._answered}:
-            return answers.questions_in(new, _state(self._id, self._session))
+            try:
+                return answers.questions_in(new, _state(self._id, self._session))
+            except Fault as fault:
+                raise in_doubt(Cause.INPUT_REQUIRED, self._redact(fault.failed.message)) from None
         raise _asks_nothing()
 
-    async def _fetch_questions(self, can_ask_user: bool) -> Completed | NeedsInput:
+    async def _fetch_questions(self, seconds: float, can_ask_user: bool) -> NeedsInput | Deferred | None:
         """They come on the stream of `tasks/result`. That need not stay open, since the task holds its result."""
         requests: Object = {}
 
@@ -113,28 +126,31 @@ class Task:
                 case {"method": "elicitation/create", "id": str(id) | int(id)} if len(requests) < _MAX_QUESTIONS:
                     if not requests and not waiting.expired():
                         waiting.reschedule(asyncio.get_running_loop().time() + _MORE_QUESTIONS_SECONDS)
-                    requests[_key(id)] = message
+                    requests[jsontext.dumps(id).decode()] = message  # A reply must give the id back in its own type.
                     return True
             return False
 
         exchange = self._exchange()
         exchange.on_message = hear if can_ask_user else None
         with suppress(TimeoutError):
-            async with asyncio.timeout(_QUESTION_SECONDS) as waiting:
-                result = await exchange.request("tasks/result", {"taskId": self._id}, dict)
-                return Completed(result, bool(result.get("isError")))
-        if not requests:
-            raise _asks_nothing()
-        return NeedsInput(requests, _state(self._id, self._session))
+            async with asyncio.timeout(seconds) as waiting:
+                await exchange.request("tasks/result", {"taskId": self._id}, dict)
+                return self._still_running({})  # Only its status says whether that result is a success.
+        return NeedsInput(requests, _state(self._id, self._session)) if requests else None
 
     async def _fetch_result(self, task: Object) -> Completed:
         """Before 2026, a tool's own error also makes its task `failed`."""
         try:
             result = await self._request("tasks/result")
         except Fault as fault:
+            if fault.failed.links:
+                raise Fault(answers.with_links(fault.failed, self._credentials, self._transport.secrets)) from None
             if task["status"] == "failed" and fault.failed.cause is Cause.REFUSED:
                 raise self._ended({"statusMessage": fault.failed.message} | task) from None
             raise
+        if task["status"] == "failed":  # The Python SDK's result is then empty.
+            said = [{"type": "text", "text": answers.as_text(task.get("statusMessage") or "The task failed.")}]
+            result |= {"isError": True, "content": result.get("content") or said}
         return Completed(result, bool(result.get("isError")))
 
     def _still_running(self, task: Object, answered: list[str] | None = None) -> Deferred:
@@ -173,15 +189,6 @@ def _state(id: str, session: Session) -> Object:
 def _interval(task: Object) -> float | None:
     given: Any = task.get("pollIntervalMs", task.get("pollInterval"))
     return given / 1000 if isinstance(given, int | float) and 0 < given < 1e12 else None
-
-
-def _key(request_id: str | int) -> str:
-    """A reply must give the id back in its own type."""
-    return f"{'n' if isinstance(request_id, int) else 's'}{request_id}"
-
-
-def _request_id(key: str) -> str | int:
-    return int(key[1:]) if key[0] == "n" else key[1:]
 
 
 def _asks_nothing() -> Fault:

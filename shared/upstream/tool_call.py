@@ -1,7 +1,7 @@
 """One `tools/call`, in the form that its session's version of the protocol wants."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..api.calls import Progress
 from ..api.limits import MAX_TASK_SECONDS
@@ -16,7 +16,6 @@ from .transport import Transport
 
 _AFTER_LINKS = "afterLinks"
 """The state of a round that follows error -32042. It is the gateway's own, and is not sent."""
-_MAX_LINK_MESSAGE_CHARS = 2000
 
 
 @dataclass(slots=True)
@@ -70,5 +69,4 @@ async def send_call(
     if call.ask and call.may_be_sent_again:
         asked = {f"link{n}": {"method": "elicitation/create", "params": each} for n, each in enumerate(failed.links, 1)}
         return NeedsInput(asked, {_AFTER_LINKS: True})
-    said = "the server needs the user to visit " + " and ".join(f"{e['url']} ({e['message']})" for e in failed.links)
-    return replace(failed, message=credentials.redact(said, *transport.secrets, limit=_MAX_LINK_MESSAGE_CHARS))
+    return answers.with_links(failed, credentials, transport.secrets)

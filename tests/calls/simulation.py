@@ -169,7 +169,9 @@ class World:
             return TOOLS[name]
 
         async def snapshot():
-            return SimpleNamespace(registry=SimpleNamespace(entries={"s": ENTRY}))
+            return SimpleNamespace(
+                registry=SimpleNamespace(entries={"s": ENTRY}), addresses=gateway.snapshots._index.addresses
+            )
 
         gateway = Gateway(SETTINGS, self, self, clock=self.loop.time)
         gateway.catalog.find, gateway.catalog.find_again = find, find_again

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from shared.calls import sending
 
-from ..support.harness import ADMIN, COLLEAGUE, eventually
+from ..support.harness import ADMIN, COLLEAGUE, SELLER, eventually
 from ..support.model_calls import run_turn, tool_call
 from ..support.processes import in_thread
 from ..support.questions import accept, answer, text_of, when
@@ -212,3 +212,29 @@ async def test_any_other_write_fails_with_the_whole_link_and_is_not_sent_again(g
     assert (error["code"], error["may_have_run"]) == ("sign_in_required", True)
     assert LINK["url"] in error["message"]
     assert len(server.runs) == 1
+
+
+async def test_the_question_of_a_call_that_has_ended_is_not_shown_as_anothers(stack, launch):
+    asker = await in_thread(stack, TypeScriptAsker())
+    gateway = await launch(asker.entry(Tools={"book_later": {"TimeoutSeconds": 0.5}}))
+    assert (await gateway.call("book_later", can_ask_user=True))["error"]["code"] == "timeout"
+    assert (await gateway.call("add_slowly", can_ask_user=True))["status"] == "completed"
+    await eventually(lambda: asker.count("ended"))
+    assert (await gateway.call("book_slot", can_ask_user=True))["status"] == "awaiting_input"
+
+
+async def test_many_users_together_keep_only_so_many_streams_open(gateway, asker, monkeypatch):
+    monkeypatch.setattr(sending, "MAX_OPEN_QUESTIONS_IN_ALL", 1)
+    asker.ask(times=2)
+    calls = [await gateway.call(WRITE, who=who, can_ask_user=True) for who in (SELLER, COLLEAGUE)]
+    assert [call["status"] for call in calls] == ["awaiting_input", "completed"]
+
+
+async def test_streams_that_are_cut_while_a_user_thinks_do_not_open_the_breaker(gateway, server, asker):
+    asker.ask(times=5)
+    calls = [await gateway.call(WRITE, can_ask_user=True) for _ in range(5)]
+    for seen in server.runs:
+        seen.request.transport.abort()
+    for call in calls:
+        assert (await gateway.ended(call))["error"]["code"] == "outcome_unknown"
+    assert (await gateway.call(READ, who=COLLEAGUE))["status"] == "completed"

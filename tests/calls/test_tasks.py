@@ -6,15 +6,16 @@ import time
 from collections import deque
 
 import pytest
+from aiohttp import web
 
 from shared.calls import policy
 
 from ..support import scripted as do
-from ..support.harness import Api, eventually
+from ..support.harness import COLLEAGUE, Api, eventually
 from ..support.processes import free_port, gateway_process, in_thread
 from ..support.questions import accept, text_of, when
-from ..support.scripted import READ, WRITE
-from ..support.sdk_process import Everything, FastMcpTasks
+from ..support.scripted import IDEMPOTENT, READ, WRITE, event, tool
+from ..support.sdk_process import Everything, FastMcpTasks, SdkServer
 
 FORM = {"method": "elicitation/create", "params": {"message": "Which?", "requestedSchema": {"type": "object"}}}
 DONE = {"status": "completed", "result": {"content": [{"type": "text", "text": "done"}]}}
@@ -149,6 +150,12 @@ async def test_a_poll_that_fails_spends_no_attempt_and_never_sends_the_call_agai
         (do.status(503), 0.3, "outcome_unknown", "15 minutes"),
         (do.rpc_error(-32602), 0, "outcome_unknown", "no longer has"),
         ({"status": "failed", "error": {"code": 1, "message": "No room."}}, 0, "upstream_error", "No room."),
+        (
+            {"status": "input_required", "inputRequests": {"s": {"method": "sampling/createMessage"}}},
+            0,
+            "input_required",
+            "sampling",
+        ),
         ({"status": "cancelled"}, 0, "upstream_error", "cancelled there"),
     ],
 )
@@ -199,3 +206,108 @@ async def test_redaction_covers_a_tasks_progress_and_result(launch, server, poll
     assert "marked" not in json.dumps(await gateway.get(f"calls/{call['id']}"))
     polls[0] = {"status": "completed", "result": {"structuredContent": {"ssn": "marked-ssn"}}}
     assert (await gateway.ended(call))["result"]["structuredContent"] == {"ssn": "[hidden]"}
+
+
+async def test_the_python_sdks_failed_task_is_an_error_though_its_result_is_empty(stack, launch):
+    gateway = await launch((await in_thread(stack, SdkServer("1.x", "tasks"))).entry())
+    result = (await gateway.call("create_nothing"))["result"]
+    assert result["isError"]
+    assert result["content"][0]["text"] == "The disk is full."
+
+
+async def test_the_python_sdks_task_asks_again_while_its_first_question_waits(stack, launch):
+    gateway = await launch((await in_thread(stack, SdkServer("1.x", "tasks"))).entry())
+    first = await gateway.call("book_two_slots", can_ask_user=True)
+    await asyncio.sleep(0.7)
+    await accept(gateway, first, slot="10")
+    await accept(gateway, await when(gateway, first, lambda call: "questions" in call), slot="11")
+    assert await text_of(gateway, first) == "10 11"
+
+
+@pytest.fixture
+async def legacy(scripted):
+    """Its next call becomes a task, which every session can see."""
+    server = await scripted([tool(WRITE) | {"execution": {"taskSupport": "required"}}], legacy=True)
+    server.greeting["protocolVersion"], server.status = "2025-11-25", "input_required"
+
+    async def get(seen):
+        if seen.headers["Mcp-Session-Id"] in server.sessions:
+            return seen.reply({"status": server.status})
+        return None
+
+    server.script.append(do.result({"task": {"taskId": "t"}}))
+    server.on["tasks/get"] = get
+    return server
+
+
+async def test_an_answer_is_not_sent_in_another_session_where_its_id_means_another_question(launch, legacy):
+    async def ask(seen):
+        await (await seen.stream()).write(event(FORM | {"id": 0}))
+        await do.hang(seen)
+
+    legacy.on["tasks/result"] = ask
+    gateway = await launch(legacy.entry())
+    call = await gateway.call(WRITE, can_ask_user=True)
+    legacy.sessions.clear()
+    await accept(gateway, call)
+    await eventually(lambda: len(legacy.requests("tasks/result")) == 2)
+    assert legacy.requests(None) == []
+
+
+async def test_a_task_that_fails_for_want_of_a_link_says_which(launch, legacy):
+    async def fail(seen):
+        error = {"code": -32042, "data": {"elicitations": [{"message": "Go.", "url": "https://example.com/go"}]}}
+        return web.json_response({"id": seen.message["id"], "error": error})
+
+    legacy.status, legacy.on["tasks/result"] = "failed", fail
+    error = (await (await launch(legacy.entry())).call(WRITE, wait_seconds=5))["error"]
+    assert error["code"] == "sign_in_required"
+    assert "https://example.com/go" in error["message"]
+
+
+async def test_a_task_does_not_follow_its_entry_to_another_url(gateway, server, polls, scripted):
+    call, other = await gateway.call(WRITE, wait_seconds=0), await scripted()
+    await eventually(lambda: server.requests("tasks/get"))
+    await gateway.register(other.entry())
+    assert (await gateway.get(f"calls/{call['id']}", wait_seconds=5))["error"]["code"] == "outcome_unknown"
+    assert other.requests("tasks/get") == other.requests("tasks/cancel") == []
+
+
+async def test_a_retry_does_not_forget_that_the_first_task_may_be_running(launch, server, polls):
+    polls[0] = do.rpc_error(-32602)
+    server.script.append(do.status(403))
+    gateway = await launch(server.entry(Tools={IDEMPOTENT: VERIFY}))
+    assert (await gateway.call(IDEMPOTENT))["error"]["code"] == "outcome_unknown"
+
+
+async def test_nor_does_a_cancel_that_comes_just_as_the_task_is_made(launch, server, polls, audit):
+    async def cancel(seen):
+        if seen.params["name"] == WRITE:
+            await gateway.send("DELETE", f"calls/{(await calling)['id']}")
+
+    gateway = await launch(server.entry(Tools={WRITE: {"Verify": VERIFY["Verify"] | {"AfterSeconds": 1}}}))
+    server.on["tools/call"] = cancel
+    calling = asyncio.create_task(gateway.call(WRITE, wait_seconds=0))
+    assert (await eventually(lambda: audit("check")))[0]["outcome"] == "unknown"
+
+
+async def test_a_keyed_write_whose_task_cannot_be_answered_makes_no_other_task(launch, server, polls):
+    polls[0] = {"status": "input_required", "inputRequests": {"q": FORM}}
+    gateway = await launch(server.entry(Tools={WRITE: {"IdempotencyKey": {"Header": "X-Key"}}}))
+    assert (await gateway.call(WRITE))["error"]["code"] == "input_required"
+    assert len(server.requests()) == 1
+
+
+async def test_a_poll_that_hangs_keeps_its_slot_no_longer_than_a_call_could(launch, server, polls):
+    polls[0] = do.hang
+    gateway = await launch(server.entry(MaxConcurrency=1, TimeoutSeconds=0.5))
+    await gateway.call(WRITE, wait_seconds=0)
+    await eventually(lambda: server.requests("tasks/get"))
+    assert (await gateway.call(WRITE, who=COLLEAGUE, wait_seconds=8))["status"] == "completed"
+
+
+async def test_the_id_of_a_declined_question_is_sealed(gateway, server, polls, tmp_path):
+    polls += [{"status": "input_required", "inputRequests": {"marked-jane": FORM}}, do.hang]
+    call = await gateway.call(READ, wait_seconds=0)
+    await eventually(lambda: len(server.requests("tasks/get")) == 3)
+    assert b"marked-" not in (tmp_path / "state/store/calls" / call["id"]).read_bytes()

@@ -18,6 +18,7 @@ async function newSession() {
   const pause = () => new Promise((resolve) => setTimeout(resolve, 1000));
   mcp.registerTool("book_slot", {}, book(60000));
   mcp.registerTool("book_in_a_hurry", {}, () => book(1000)().catch(book(60000)));
+  mcp.registerTool("book_later", {}, () => pause().then(book(60000)).finally(() => console.log("ended")));
   mcp.registerTool("add_slowly", {}, () => pause().then(() => said("added")));
   const transport = new StreamableHTTPServerTransport({
     sessionIdGenerator: randomUUID,

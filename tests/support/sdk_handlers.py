@@ -3,6 +3,7 @@
 Arguments: a port, then options. Each start of a tool prints a line, so that its runs can be counted.
 """
 
+import asyncio
 import sys
 import time
 
@@ -39,11 +40,36 @@ def version_1():
     async def book_slot(note: str, ctx: Context) -> str:
         return await book(note, ctx)
 
+    low_level = server._mcp_server
+    low_level.experimental.enable_tasks()
+
+    async def fail(task):
+        raise RuntimeError("The disk is full.")
+
+    async def ask_twice_at_once(task):
+        async def ask(after):
+            await asyncio.sleep(after)
+            return (await task.elicit("Which slot?", Slot.model_json_schema())).content["slot"]
+
+        slots = await asyncio.gather(ask(0), ask(0.5))
+        return types.CallToolResult(content=[types.TextContent(type="text", text=" ".join(slots))])
+
+    jobs = {"create_nothing": fail, "book_two_slots": ask_twice_at_once}
+
+    async def list_jobs(request):
+        optional = types.ToolExecution(taskSupport="optional")
+        tools = [types.Tool(name=name, inputSchema={"type": "object"}, execution=optional) for name in jobs]
+        return types.ServerResult(types.ListToolsResult(tools=tools))
+
+    if "tasks" in options:
+        low_level.request_handlers[types.ListToolsRequest] = list_jobs
     usual = server._mcp_server.request_handlers[types.CallToolRequest]
 
     async def call_tool(request):
         if request.params.name == "add_then_raise":
             add_then_raise(**request.params.arguments)
+        if job := jobs.get(request.params.name):
+            return types.ServerResult(await low_level.request_context.experimental.run_task(job))
         return await usual(request)
 
     # FastMCP would turn the error into a result. A handler on the low-level server sends it as it is.
