@@ -93,7 +93,7 @@ class Gateway:
         self.quotas = Quotas(settings.environment, self.counters, ledger)
         sender = Sender(settings, self.upstreams, self.keyring, self.quotas)
         self.relay = Relay(self.catalog, sender, self.rate, requests, self._marks, clock)
-        builtins = Builtins(self.catalog, self.search, self.results, self._marks, self.relay.read)
+        self.builtins = builtins = Builtins(self.catalog, self.search, self.results, self._marks, self.relay.read)
         admission = Admission(
             settings,
             self.catalog,

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from .. import jsontext
 from ..api.calls import Call, CallRequest
@@ -128,8 +129,7 @@ class Builtins:
         else:
             offset, limit = int(arguments.get("offset", 0)), min(page, int(arguments.get("limit", page)))
             answer = await self._results.read(caller, arguments["handle"], offset, limit, request.wait_seconds or 0)
-            if await self._is_untrusted(caller, arguments["handle"]):
-                await self._marks.save(caller.owner, request.conversation)
+            await self.renew_mark(caller, arguments["handle"], request.conversation)
             result = answer.as_result()
         call_id = secrets.token_hex(16)
         audit(
@@ -155,16 +155,15 @@ class Builtins:
             conversation=request.conversation,
         )
 
-    async def _is_untrusted(self, caller: Caller, handle: str) -> bool:
-        """True if its tool can no longer be found."""
+    async def renew_mark(self, caller: Caller, handle: str, conversation: str | None = None) -> None:
+        """A model is about to read what a tool gave earlier. One that can no longer be found counts as untrusted."""
         entries = (await self._catalog.snapshots.current()).registry.entries.values()
         if not any(rule.untrusted for entry in entries for rule in entry.tools.values()):
-            return False
-        try:
-            tool = await self._catalog.find(caller, await self._results.tool_of(caller, handle) or "")
-        except Problem:
-            return True
-        return bool(tool.rule.untrusted)
+            return
+        with suppress(Problem):
+            if not (await self._catalog.find(caller, await self._results.tool_of(caller, handle) or "")).rule.untrusted:
+                return
+        await self._marks.save(caller.owner, conversation)
 
     async def _found(self, caller: Caller, query: str, limit: int) -> Object:
         tools = await self._search.rank((await self._catalog.view(caller)).for_model(), query, limit)

@@ -156,13 +156,14 @@ class Ledger:
 
     async def asking(self, caller: Caller) -> list[Stored[Record]]:
         """The caller's calls that have a question."""
-        return [stored for stored in await self.under_way(caller) if stored.value.question]
-
-    async def under_way(self, caller: Caller) -> list[Stored[Record]]:
-        """The caller's open calls, but for those that are held for approval."""
         user = user_label(caller.email)["user"]
         found = self._index.scan(OPEN_RUNNING, lambda labels: labels["user"] == user)
-        return [stored async for stored in found if stored.value.is_of(caller)]
+        return [stored async for stored in found if stored.value.question and stored.value.is_of(caller)]
+
+    async def started_by(self, caller: Caller, mcp_request: str) -> list[Stored[Record]]:
+        """Of the caller's open calls, but for those that are held for approval."""
+        found = self._index.scan(OPEN_RUNNING, lambda labels: labels.get("request") == mcp_request)
+        return [each async for each in found if each.value.mcp_request == mcp_request and each.value.is_of(caller)]
 
     async def cancel(self, stored: Stored[Record]) -> Stored[Record]:
         return (await self.change(stored, lambda call: states.cancelled(call, self.clock())))[0]
@@ -224,7 +225,7 @@ class Ledger:
 
 def _place_of(call: Record) -> Place:
     if call.status != AWAITING_APPROVAL or call.approval is None:
-        return Place(OPEN_RUNNING, call.due_at)
+        return Place(OPEN_RUNNING, call.due_at, {"request": call.mcp_request} if call.mcp_request else None)
     folder = _approver_folder(call.caller, call.approval.approver)
     return Place(folder, call.approval.expires_at, {"approver": folder})
 

@@ -4,11 +4,12 @@ Each is a sealed value beside its call's record, and so is resealed, erased and 
 """
 
 import asyncio
+from contextlib import suppress
 
 from .. import jsontext
 from ..api.calls import Answer, AnswersRequest, Question
 from ..auth import Caller
-from ..store import ANY, Store, Stored
+from ..store import Conflict, Store, Stored
 from ..store.contents import VALUES
 from . import answering
 from .ledger import Ledger
@@ -26,7 +27,7 @@ async def add(
 ) -> None:
     """Answer some of the call's open `questions`, as its user. Of a sign-in, it notes that they have the link."""
     call = stored.value
-    answers = await kept(store, ledger, call.id, questions) | given
+    answers = given | await kept(store, ledger, call.id, questions)
     is_sign_in = questions[0].mode == "sign_in"
     if len(answers) < len(questions) or is_sign_in:
         answering.check_size({id: each.model_dump(exclude_none=True) for id, each in answers.items()})
@@ -36,7 +37,8 @@ async def add(
         for id, each in given.items():
             key = _key(call.id, id)
             sealed = ledger.contents.sealer.seal_bytes(jsontext.dumps(each.model_dump()), key)
-            await store.put(key, sealed, ANY, ledger.contents.labels(caller.owner) | {"size": str(len(sealed))})
+            with suppress(Conflict):  # The first answer stands.
+                await store.put(key, sealed, None, ledger.contents.labels(caller.owner) | {"size": str(len(sealed))})
         answers = await kept(store, ledger, call.id, questions)  # The others may have been written meanwhile.
     if len(answers) == len(questions) and not is_sign_in:
         await answering.answer(ledger, caller, stored, AnswersRequest(answers=answers))

@@ -25,7 +25,7 @@ def relayable(requests: Object, answered: Collection[str]) -> Object | None:
     for key, request in requests.items():
         if (question := _question(request.get("params"))) is None:
             return None
-        public = key
+        public = key.encode(errors="replace").decode()  # Half a character would not come back as it went.
         while label_of(public) in answered or public in asked:
             public += f".{len(answered)}"
         asked[public] = question | {"key": key}

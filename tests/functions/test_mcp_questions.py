@@ -243,3 +243,27 @@ async def test_declining_a_sign_in_cancels_the_call(signed_out, server):
     result = await retry(signed_out, asked, dict.fromkeys(asked["inputRequests"], DECLINED), name=f"things__{WRITE}")
     assert "cancelled before it ran" in result["content"][0]["text"]
     assert server.runs == []
+
+
+async def test_an_early_answer_cannot_be_changed(gateway, server):
+    server.script.append(asking(q=FORM, pay=LINK))
+    asked = await call(gateway)
+    for responses in ({"pay": DECLINED}, {"pay": ACCEPTED}, {"q": TEN}):
+        await retry(gateway, asked, responses)
+    assert server.runs[1].params["inputResponses"]["pay"] == DECLINED
+
+
+async def test_a_question_whose_id_has_half_a_character_can_be_answered(gateway, server):
+    server.script.append(asking(**{"q\ud83d": FORM}))
+    asked = await call(gateway)
+    await retry(gateway, asked, dict.fromkeys(asked["inputRequests"], TEN))
+    assert server.runs[1].params["inputResponses"] == {"q\ud83d": TEN}
+
+
+async def test_a_question_is_put_when_its_handle_is_read_by_way_of_call_tool(launch, server):
+    gateway = await launch(server.entry(Approval="user"))
+    server.script.append(asking(q=FORM))
+    handle = handle_in(await call(gateway))
+    await gateway.send("POST", f"calls/{handle}/approval", json={"approved": True})
+    wrapped = {"name": "gateway__read_result", "arguments": {"handle": handle}}
+    assert "inputRequests" in await call(gateway, "gateway__call_tool", arguments=wrapped)

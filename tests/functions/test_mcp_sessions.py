@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -11,8 +12,10 @@ from shared.functions.mcp_server import stream
 
 from ..support import scripted as do
 from ..support.harness import ADMIN, COLLEAGUE, SELLER, eventually
+from ..support.questions import accept
 from ..support.scripted import READ, WRITE
 from ..support.sdk_clients import SDKS, run_client
+from . import test_mcp_questions as modern
 from .test_mcp_questions import ACCEPTED, BOTH, DEVELOPER, FORM, LINK, TEN, WRONG, asking, handle_in
 
 
@@ -200,3 +203,73 @@ async def test_a_slow_calls_progress_reaches_a_client_that_gave_a_token(launch, 
             said["results"] = [(await client.call_tool(WRITE, {"a": 1}, progress_callback=note)).structured_content]
     assert said["progress"] == [1, 2]
     assert said["results"] == [{"arguments": {"a": 1}, "user": "dev@example.com"}]
+
+
+async def test_a_cancel_after_the_handle_was_given_stops_nothing(gateway, server):
+    server.script.append(do.run_and_hang)
+    headers = await session(gateway)
+    await call(gateway, headers, path="/mcp?wait_seconds=0.2")
+    await cancel(gateway, headers)
+    assert await statuses(gateway) == ["running"]
+
+
+async def test_a_cancel_reads_no_record_but_its_own(launch, server, store):
+    gateway = await launch(server.entry(), parts={"store": store})
+    server.script.append(asking(q=FORM))
+    headers = await session(gateway)
+    await call(gateway, headers)
+    reads, get = [], store.get
+    store.get = lambda key, *more: reads.append(key) or get(key, *more)
+    await cancel(gateway, headers, id=2)
+    assert not any(key.startswith("calls/") for key in reads)
+
+
+async def test_a_stream_outlasts_an_outage_of_the_store(launch, server, store):
+    gateway = await launch(server.entry(), parts={"store": store})
+    server.script.append(asking(q=FORM))
+    headers = await session(gateway)
+    events = Stream.of(await call(gateway, headers))
+    await post(gateway, headers, id=events.messages[0]["id"], result=TEN)
+    store.is_down = True
+    events = Stream.of(await poll(gateway, headers, events.event_id))
+    store.is_down = False
+    assert "structuredContent" in await result_after(gateway, headers, events)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"properties": {"slot": True}},
+        {"properties": {"slot": {"type": "string", "description": None}}, "required": None},
+        {"properties": {"slot": {"anyOf": [{"type": "string"}, {"type": "null"}], "default": None}}},
+        {"properties": {"slot": {"type": ["string", "null"]}}},
+    ],
+)
+async def test_the_typescript_client_can_show_a_form_as_servers_write_them(launch, server, odd):
+    gateway = await launch(server.entry(), **DEVELOPER)
+    server.script.append(asking(q={"message": "Which?", "requestedSchema": {"type": "object"} | odd}))
+    await run_client("TypeScript", f"{gateway.url}/mcp", WRITE, answer=TEN["content"])
+    assert server.runs[1].params["inputResponses"] == {"q": TEN}
+
+
+@pytest.mark.parametrize("fetched_by", ["task", "state", "event"])
+async def test_fetching_an_untrusted_result_marks_its_user_again(launch, server, fetched_by):
+    ahead, rules = 0, {READ: {"Untrusted": True}, WRITE: {"Guards": {"When": "after_untrusted", "Approval": "user"}}}
+    gateway = await launch(server.entry(Tools=rules), parts={"clock": lambda: time.time() + ahead})
+    server.script.append(asking(q=FORM))
+    headers, asked = await session(gateway), None
+    if fetched_by == "event":
+        events = Stream.of(await call(gateway, headers, READ))
+    else:
+        asked = await modern.call(gateway, READ)
+    (made,) = (await gateway.get("calls"))["calls"]
+    await accept(gateway, made, **TEN["content"])
+    await gateway.ended(made)
+    ahead = 31 * 60
+    if fetched_by == "event":
+        await result_after(gateway, headers, events)
+    elif fetched_by == "state":
+        await modern.retry(gateway, asked, {"q": TEN}, name=READ)
+    else:
+        await modern.rpc(gateway, "tasks/get", declared=modern.WITH_TASKS, taskId=made["id"])
+    assert (await gateway.call(WRITE))["status"] == "awaiting_approval"

@@ -38,7 +38,12 @@ async def follow(
         return not call.is_running or (progress is not None and has_passed(call.progress, progress))
 
     (record,) = await gateway.calls.wait(caller.owner, [stored], seconds, lambda calls: is_news(*calls))
-    return await gateway.ledger.show(record, caller)
+    return await shown(request, record)
+
+
+async def shown(request: Request, call: Record) -> Call:
+    await request.gateway.builtins.renew_mark(request.caller, call.id)
+    return await request.gateway.ledger.show(call, request.caller)
 
 
 def has_passed(reported: Progress | None, progress: float) -> bool:

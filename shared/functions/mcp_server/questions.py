@@ -12,6 +12,7 @@ from ...calls import partial_answers
 from ...calls.record import Record
 from ...errors import Problem
 from ...jsontext import Object
+from ...schemas import mend
 from ...store import Stored, StoreError
 from ..http import Request
 
@@ -83,10 +84,26 @@ def _elicitation(call: Call, question: Question) -> Object:
     """A client can name only the gateway as the server that asks, so the message names the real one."""
     params: Object = {"mode": _mode_of(question), "message": f"{call.server} asks: {question.message}"}
     if question.mode == "form":
-        params["requestedSchema"] = {"type": "object", "properties": {}} | (question.schema or {})
+        params["requestedSchema"] = _as_form(mend(question.schema or {}))
     else:
         params["url"] = question.url
     return {"method": "elicitation/create", "params": params}
+
+
+def _as_form(schema: Object) -> Object:
+    """The TypeScript client refuses a form unless each field has one plain type."""
+    fields = {name: _as_field(each) for name, each in schema.get("properties", {}).items()}
+    return schema | {"type": "object", "properties": fields}
+
+
+def _as_field(declared: Object | bool) -> Object:
+    """One that may be null is shown as its other type, since it can be left empty."""
+    field = {name: value for name, value in declared.items() if value is not None} if isinstance(declared, dict) else {}
+    match [each for each in field.get("anyOf", ()) if each != {"type": "null"}]:
+        case [dict(only)]:
+            field = only | {name: value for name, value in field.items() if name != "anyOf"}
+    types = field.get("type", "string")
+    return field | {"type": types if isinstance(types, str) else next((t for t in types if t != "null"), "string")}
 
 
 def _as_answer(response: object) -> Answer:

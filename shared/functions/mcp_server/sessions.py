@@ -1,10 +1,13 @@
 """The sessions of clients from before 2026. Nothing is stored: the id itself holds what `initialize` declared."""
 
 import secrets
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from ... import jsontext
+from ...api.calls import Call
 from ...jsontext import Object
+from ...store import StoreError
 from ..http import Request
 from . import tokens
 from .invocation import Invocation
@@ -36,7 +39,17 @@ def session_of(invocation: Invocation) -> Session | None:
 async def cancel(invocation: Invocation, request_id: object) -> None:
     """Cancel the durable call that this request of the session started, if it is still open."""
     if session := session_of(invocation):
+        ledger = invocation.request.gateway.ledger
+        for stored in await ledger.started_by(invocation.request.caller, session.name_of(request_id)):
+            await ledger.cancel(stored)
+
+
+async def note_answered(invocation: Invocation, request_id: object, call: Call) -> None:
+    """The model has been given the handle of a call that goes on. A cancel of that request is now too late."""
+    if call.is_open and (session := session_of(invocation)):
         ledger, name = invocation.request.gateway.ledger, session.name_of(request_id)
-        started = [each for each in await ledger.under_way(invocation.request.caller) if each.value.mcp_request == name]
-        if started:  # There are several only if the client has used an id twice.
-            await ledger.cancel(max(started, key=lambda each: each.value.created_at))
+        with suppress(StoreError):
+            if stored := await ledger.read(call.id):
+                await ledger.change(
+                    stored, lambda it: replace(it, mcp_request=None) if it.mcp_request == name else None
+                )

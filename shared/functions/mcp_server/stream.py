@@ -16,12 +16,13 @@ from ...calls.questions import label_of
 from ...calls.wording import READ_RESULT, Answer
 from ...errors import Problem
 from ...jsontext import Object
+from ...store import StoreError
 from ..http import Reply, audit_refusal
 from . import questions, tokens
 from .following import follow, has_passed
 from .invocation import Invocation
 from .results import result_of, worded
-from .sessions import session_of
+from .sessions import note_answered, session_of
 
 NO_PROGRESS = -1
 POLL_SECONDS = 20
@@ -70,16 +71,20 @@ async def resume(invocation: Invocation) -> Reply:
         raise Problem("not_found", "There is no stream with that Last-Event-ID.")
     cursor = Cursor(**fields)
     seconds = POLL_SECONDS if cursor.asked else min(POLL_SECONDS, cursor.deadline - clock())
-    call = await follow(request, cursor.call_id, seconds, asked=cursor.asked, progress=cursor.awaited_progress)
+    try:
+        call = await follow(request, cursor.call_id, seconds, asked=cursor.asked, progress=cursor.awaited_progress)
+    except StoreError:  # A client takes an HTTP error for the end of the stream, and its model would learn nothing.
+        if cursor.asked or clock() < cursor.deadline:
+            return _unfinished(invocation, cursor, [])
+        return _reply(await _handle_event(invocation, cursor, "The call may have run, and cannot be read just now"))
     messages, cursor = await _news(invocation, cursor, call)
     can_go_on = call.is_running or (call.status == AWAITING_INPUT and questions.can_put(call, cursor.modes))
     if cursor.asked or (can_go_on and clock() < cursor.deadline):
         return _unfinished(invocation, cursor, messages)
     result = await result_of(invocation, call, invocation.version, is_checked=cursor.is_checked)
     if len(event := await _result_event(cursor, result)) > MAX_EVENT_BYTES:
-        text = "The tool ran, so do not call it again. Its result is too large to be sent here."
-        told = Answer(f'{text} To read it, call {READ_RESULT} with handle "{call.id}".', is_error=True)
-        event = await _result_event(cursor, worded(told, invocation.options))
+        event = await _handle_event(invocation, cursor, "The tool ran, and its result is too large to be sent here")
+    await note_answered(invocation, cursor.request_id, call)
     return _reply(event)
 
 
@@ -123,6 +128,11 @@ def _unfinished(invocation: Invocation, cursor: Cursor, messages: list[Object]) 
     event_id = tokens.seal(invocation.request, "event", cursor)
     events = [_event(jsontext.dumps(each)) for each in messages]
     return _reply(*events, f"id: {event_id}\nretry: {RETRY_MILLISECONDS}\ndata: \n\n".encode())
+
+
+async def _handle_event(invocation: Invocation, cursor: Cursor, why: str) -> bytes:
+    text = f'{why}. Do not call it again. To read its result, call {READ_RESULT} with handle "{cursor.call_id}".'
+    return await _result_event(cursor, worded(Answer(text, is_error=True), invocation.options))
 
 
 async def _result_event(cursor: Cursor, result: Object) -> bytes:

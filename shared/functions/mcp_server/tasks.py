@@ -10,7 +10,7 @@ from ...calls.record import timestamp
 from ...calls.wording import explain_failure
 from ...jsontext import Object
 from . import questions
-from .following import own_call
+from .following import own_call, shown
 from .invocation import Context, Handler, Invocation, capabilities_of
 from .results import result_of
 
@@ -68,7 +68,7 @@ async def _get(invocation: Invocation, context: Context, params: TaskParams) -> 
     require_declared(context)
     gateway, caller = invocation.request.gateway, invocation.request.caller
     (record,) = await gateway.calls.current(caller.owner, [await own_call(invocation.request, params.task_id)])
-    call = await gateway.ledger.show(record, caller)
+    call = await shown(invocation.request, record)
     task = await describe(invocation, call, record.created_at)
     requests = await questions.input_requests(invocation.request, call, questions.modes_in(capabilities_of(context)))
     return task | ({"status": "input_required", "inputRequests": requests} if requests else {})

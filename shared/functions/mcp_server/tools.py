@@ -15,7 +15,7 @@ from ...api.requests import validated
 from ...api.statuses import AWAITING_INPUT
 from ...auth.caller import traceparent_of
 from ...calls import Origin, Prepared
-from ...calls.builtins import BUILTINS, CALL_TOOL, READ_RESOURCE, offered
+from ...calls.builtins import BUILTINS, CALL_TOOL, READ_RESOURCE, offered, unwrapped
 from ...calls.lanes import MIN_INLINE_WAIT_SECONDS
 from ...calls.wording import READ_RESULT
 from ...catalog import Tool
@@ -29,7 +29,7 @@ from .definitions import published
 from .following import follow, own_call
 from .invocation import Context, Invocation, capabilities_of
 from .results import result_of
-from .sessions import session_of
+from .sessions import note_answered, session_of
 
 PAGE_SIZE = 500
 SLOW_AFTER_SECONDS = 1
@@ -84,7 +84,7 @@ async def call(invocation: Invocation, context: Context, params: types.CallToolR
     else:
         made, is_twin = await _start(invocation, context, params, client)
     is_checked = params.name not in BUILTINS
-    if client.modes and params.name == made.tool == READ_RESULT:
+    if client.modes and made.tool == READ_RESULT and not is_retry(invocation, params):
         made = await _asking(request, params, client) or made
     if made.is_open and client.can_poll:
         assert context.request_id is not None
@@ -98,6 +98,7 @@ async def call(invocation: Invocation, context: Context, params: types.CallToolR
     elif made.is_open and client.takes_tasks:
         created_at = request.gateway.ledger.clock() - made.duration_ms / 1000
         return {"resultType": "task", **await tasks.describe(invocation, made, created_at)}
+    await note_answered(invocation, context.request_id, made)
     return await result_of(invocation, made, context.protocol_version, is_twin=is_twin, is_checked=is_checked)
 
 
@@ -156,7 +157,8 @@ async def _answer(
 async def _asking(request: Request, params: types.CallToolRequestParams, client: _Client) -> Call | None:
     """The call that a handle names, if it has asked since the model was given that. Its user can be asked now."""
     ledger = request.gateway.ledger
-    stored = await ledger.read_own(request.caller, (params.arguments or {})["handle"])
+    asked = unwrapped(CallRequest(tool=params.name, arguments=params.arguments))
+    stored = await ledger.read_own(request.caller, (asked.arguments or {})["handle"])
     if stored and stored.value.status == AWAITING_INPUT:
         call = await ledger.show(stored.value, request.caller)
         return call if await questions.input_requests(request, call, client.modes) else None
