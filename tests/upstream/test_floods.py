@@ -141,7 +141,7 @@ async def test_the_sdk_is_shown_neither_large_arguments_nor_a_large_result(gatew
         result = await rpc(gateway, "tools/call", modern=modern, name=f"things__{READ}", arguments=ROWS)
     assert result["structuredContent"] == ROWS
     assert server.runs[0].params["arguments"] == ROWS
-    assert max(parsed) < 1000
+    assert parsed == []
     assert passes.work.total() > 3 * len(json.dumps(ROWS))  # All four crossings were the gateway's own.
     assert passes.most < 150_000
 
