@@ -14,6 +14,6 @@ class WithHostJson(build_py):
 setup(
     package_dir={"tool_gateway": "shared"},
     packages=["tool_gateway", *(f"tool_gateway.{name}" for name in find_packages("shared"))],
-    package_data={"": ["py.typed", "*.json", "*.html", "*.css", "*.js"]},
+    package_data={"": ["py.typed", "*.json", "web/*"]},
     cmdclass={"build_py": WithHostJson},
 )

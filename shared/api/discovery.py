@@ -78,6 +78,8 @@ class Me:
     roles: list[str]
     workspace: str | None
     is_admin: bool
+    region: str | None = None
+    manager: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,6 +30,8 @@ class FinishRequest(Body):
 class Connection:
     server: str
     status: Literal["connected", "needs_sign_in"]
+    user_auth: Literal["oauth", "obo"] | None = None
+    """In a list. Only `oauth` has a sign-in of its own."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,7 @@ NPM_PACKAGES = {
     "@modelcontextprotocol/sdk": "1.32.3",
     "@modelcontextprotocol/server-everything": "2026.8.31",
     "@vercel/cosmosdb-server": "1.0.1",
+    "axe-core": "4.14.1",
     "azurite": "3.35.0",
 }
 FRAMEWORKS = {

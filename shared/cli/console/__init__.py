@@ -1,4 +1,4 @@
-"""The console: one page, served by `serve`, or here on loopback in front of a deployed gateway."""
+"""The console: served by `serve`, or here on loopback in front of a deployed gateway."""
 
 import asyncio
 from contextlib import suppress

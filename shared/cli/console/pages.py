@@ -1,16 +1,16 @@
-"""The console's three files."""
+"""The console's files, which are served as they are written."""
 
+import re
 from importlib.resources import files
 
 from aiohttp import web
 
 from ...local.http import not_found
 
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/console.css": ("console.css", "text/css"),
-    "/console.js": ("console.js", "text/javascript"),
-}
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_FILES = {each.name: each for each in (files(__package__) / "web").iterdir()}
+_PAGE = re.compile(r"/|/[^/]+/callback")
+"""A browser comes back from a sign-in to the second."""
 _HEADERS = {
     # Nothing from elsewhere, no markup made from text, and no framing by another site.
     "Content-Security-Policy": (
@@ -18,13 +18,14 @@ _HEADERS = {
         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
     ),
     "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
 
 
 async def serve_page(request: web.BaseRequest) -> web.StreamResponse:
-    if request.method != "GET" or request.path not in _FILES:
+    name = "index.html" if _PAGE.fullmatch(request.path) else request.path.removeprefix("/")
+    if request.method != "GET" or name not in _FILES:
         return await not_found(request)
-    name, content_type = _FILES[request.path]
-    text = (files(__package__) / name).read_text("utf-8")
-    return web.Response(text=text, content_type=content_type, headers=_HEADERS)
+    content_type = _TYPES[name.rpartition(".")[2]]
+    return web.Response(text=_FILES[name].read_text("utf-8"), content_type=content_type, headers=_HEADERS)

@@ -18,32 +18,43 @@ from ...local.http import problem_response
 from .pages import serve_page
 
 _PASSED_ON = (*USER_HEADERS, "content-type", "idempotency-key")
+_TOKEN_REFUSED = (
+    "The gateway refuses your token, which may have expired. Run `az login`, and this page will recover. "
+    "If you gave GATEWAY_TOKEN, start the console again with a new one."
+)
 
 
 @asynccontextmanager
 async def run_relay(url: str, credential: Credential | None, scope: str | None, port: int) -> AsyncIterator[str]:
     """Yields the page's address. Its fragment is a key, which keeps out this machine's other users too."""
-    key = secrets.token_urlsafe(24)
-    token = Token()
+    key, origin = secrets.token_urlsafe(24), url.rstrip("/")
+    token, renewing = Token(), asyncio.Lock()
+
+    async def authorization(rejected: str | None) -> dict[str, str]:
+        if credential is None:
+            return {}
+        async with renewing:  # A page makes several requests at once, and `az` takes a second for each.
+            if token.needs_renewal or rejected == f"Bearer {token.text}":
+                try:
+                    token.text, token.expires_on = await asyncio.to_thread(credential.get_token, scope or "")
+                except GatewayError as error:
+                    raise Problem("unauthenticated", str(error)) from None
+        return {"Authorization": f"Bearer {token.text}"}
 
     async def forward(request: web.BaseRequest) -> web.Response:
         if not hmac.compare_digest(request.headers.get("X-Console-Key", "").encode(errors="replace"), key.encode()):
             raise Problem("forbidden", "Open the console at the full address that the command printed.")
         headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
-        try:
-            if credential:
-                if token.needs_renewal:
-                    token.text, token.expires_on = await asyncio.to_thread(credential.get_token, scope or "")
-                headers["Authorization"] = f"Bearer {token.text}"
-            answer = await http.request(
-                request.method,
-                url.rstrip("/") + request.raw_path,
-                headers=headers,
-                content=await request.content.read(),
-            )
-        except (httpx.HTTPError, GatewayError) as error:
-            raise Problem("acceptance_unknown", f"The gateway did not answer: {error}") from None
-        return web.Response(body=answer.content, status=answer.status_code, content_type="application/json")
+        body = await request.content.read()
+        for _ in range(2):  # A 401 starts nothing, so the request can be sent again with a new token.
+            headers |= await authorization(rejected=headers.get("Authorization"))
+            try:
+                answer = await http.request(request.method, origin + request.raw_path, headers=headers, content=body)
+            except httpx.HTTPError as error:
+                raise Problem("acceptance_unknown", f"{origin} does not answer ({type(error).__name__}).") from None
+            if answer.status_code != 401:
+                return web.Response(body=answer.content, status=answer.status_code, content_type="application/json")
+        raise Problem("unauthenticated", _TOKEN_REFUSED)
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
         try:

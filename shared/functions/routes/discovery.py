@@ -40,4 +40,4 @@ async def list_servers(request: Request) -> ServerList:
 async def get_caller(request: Request) -> Me:
     """Who the gateway takes the caller to be."""
     caller = request.caller
-    return Me(caller.email, sorted(caller.roles), caller.workspace, caller.is_admin)
+    return Me(caller.email, sorted(caller.roles), caller.workspace, caller.is_admin, caller.region, caller.manager)

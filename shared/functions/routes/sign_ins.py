@@ -47,8 +47,8 @@ async def list_connections(request: Request) -> Connections:
     async def describe(entry: Entry) -> Connection:
         with suppress(Fault):
             if await request.gateway.sign_ins.is_connected(entry, request.caller):
-                return Connection(entry.id, "connected")
-        return Connection(entry.id, "needs_sign_in")
+                return Connection(entry.id, "connected", entry.user_auth)
+        return Connection(entry.id, "needs_sign_in", entry.user_auth)
 
     entries = (await request.gateway.snapshots.current()).registry.entries.values()
     own = [entry for entry in entries if entry.user_auth and not server_denial(request.caller, entry)]

@@ -1,0 +1,61 @@
+// Doing something: once at a time, under an idempotency key, with what came of it shown where it was done.
+
+import { api, Lost, Refused } from "./api.js";
+import { bad, h, nodes } from "./dom.js";
+import { refresh } from "./live.js";
+
+const RESEND_SECONDS = 1;
+
+export class Outcome {
+  element = h("div", { className: "stack outcome", role: "status" });
+  #isBusy = false;
+
+  show(...content) {
+    this.element.replaceChildren(...nodes(content));
+    this.element.scrollIntoView({ block: "nearest" });
+  }
+
+  /** An event handler. What `work` returns or throws is shown here. */
+  of(work) {
+    return async (event) => {
+      event.preventDefault();
+      if (this.#isBusy) return;
+      const control = event.submitter ?? event.currentTarget;
+      this.#isBusy = true;
+      control.ariaDisabled = "true";
+      this.element.replaceChildren();
+      try {
+        this.show(await work(event));
+      } catch (error) {
+        this.show(bad(error.message));
+      }
+      this.#isBusy = false;
+      control.ariaDisabled = null;
+      refresh();
+    };
+  }
+
+  button(label, work, className = "") {
+    return h("button", { type: "button", className, onclick: this.of(work) }, label);
+  }
+
+  /** With no answer it is sent again, under the same key, for as long as this is on the page. */
+  async send(method, path, options = {}) {
+    const key = options.key ?? crypto.randomUUID();
+    let mayBeTaken = false;
+    for (;;) {
+      try {
+        return await api(method, path, { ...options, key });
+      } catch (error) {
+        mayBeTaken ||= error instanceof Lost;
+        // After a lost answer, a refusal that has not looked at the key says nothing of the first request.
+        const isPassing = error instanceof Refused && [401, 403, 429, 503].includes(error.status);
+        if (!(error instanceof Lost || (mayBeTaken && isPassing)) || !this.element.isConnected) throw error;
+        const said = `${error.message} This may have gone through. Stay on this page: it is being sent again under the same key, which cannot repeat it.`;
+        if (this.element.textContent !== said) this.show(h("p", { className: "wait" }, said));
+      }
+      await new Promise((resolve) => setTimeout(resolve, RESEND_SECONDS * 1000));
+      if (!this.element.isConnected) throw new Lost("The page was left.");
+    }
+  }
+}

@@ -1,0 +1,33 @@
+// The address holds the page, the user, the filters and the open call: #page?name=value. So reload, Back and a pasted link all work.
+
+/** The parameter that holds each part of the chosen user. They go from page to page. */
+export const USER_PARAMS = { email: "as", roles: "roles", region: "region", workspace: "workspace", manager: "manager" };
+
+export function address() {
+  const [page, ...query] = location.hash.slice(1).split("?");
+  return { page, params: Object.fromEntries(new URLSearchParams(query.join("?"))) };
+}
+
+export function link(page, params = {}) {
+  const user = Object.entries(address().params).filter(([name]) => Object.values(USER_PARAMS).includes(name));
+  const given = Object.entries({ ...Object.fromEntries(user), ...params }).filter(([, value]) => value);
+  return `#${page}${given.length ? "?" : ""}${new URLSearchParams(given)}`;
+}
+
+/** Open this page afresh, with other parameters. */
+export function go(params) {
+  const wanted = link(address().page, params);
+  if (wanted === location.hash) dispatchEvent(new HashChangeEvent("hashchange"));
+  else location.hash = wanted;
+}
+
+/** Note what the page is showing already. */
+export function note(params) {
+  history.replaceState(null, "", link(address().page, { ...address().params, ...params }));
+}
+
+/** Empty if none has been chosen. The gateway then takes its own default, or the operator's token. */
+export function chosenUser() {
+  const { params } = address();
+  return params.as ? Object.fromEntries(Object.entries(USER_PARAMS).map(([part, name]) => [part, params[name]])) : {};
+}

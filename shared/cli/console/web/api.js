@@ -1,0 +1,43 @@
+// Requests to the gateway, and telling "it said no" from "it did not answer".
+
+// A local gateway believes these. A deployed one ignores them, and goes by the operator's token.
+const OPERATOR = { email: "operator@localhost", roles: "Gateway.Admin" };
+const USER_HEADERS = { email: "X-User-Email", roles: "X-User-Roles", region: "X-User-Region", workspace: "X-Workspace-Id", manager: "X-User-Manager" };
+const TIMEOUT_SECONDS = 30;
+
+/** No answer came, so the request may have been taken. */
+export class Lost extends Error {}
+
+/** The gateway answered, and started nothing. */
+export class Refused extends Error {
+  constructor(problem) {
+    super(problem.detail);
+    Object.assign(this, { code: problem.code, status: problem.status });
+  }
+}
+
+export const keepKey = (key) => sessionStorage.setItem("key", key);
+
+// No digit of a large number is rounded away.
+const exactly = (key, value, context) =>
+  typeof value === "number" && context?.source && !Number.isSafeInteger(Math.trunc(value)) ? JSON.rawJSON(context.source) : value;
+export const parse = (text) => JSON.parse(text, exactly);
+
+export async function api(method, path, { body, query, as = OPERATOR, key } = {}) {
+  const headers = { "Content-Type": "application/json", "X-Console-Key": sessionStorage.getItem("key") ?? "" };
+  for (const [part, name] of Object.entries(USER_HEADERS)) if (as[part]) headers[name] = encodeURIComponent(as[part].toWellFormed());
+  if (key) headers["Idempotency-Key"] = key;
+  const url = `/api/v1/${path}${query ? `?${new URLSearchParams(Object.entries(query).filter(([, value]) => value !== undefined))}` : ""}`;
+  let response, answer;
+  try {
+    response = await fetch(url, { method, headers, body: body && JSON.stringify(body), signal: AbortSignal.timeout(TIMEOUT_SECONDS * 1000) });
+    const text = await response.text();
+    answer = /^[{[]/.test(text) ? parse(text) : null;
+  } catch {
+    throw new Lost(`Nothing answers at ${location.host}.`);
+  }
+  if (response.ok) return answer;
+  const said = answer?.detail ?? `The gateway's host answered HTTP ${response.status}.`;
+  if (["acceptance_unknown", "internal_error"].includes(answer?.code) || (response.status >= 500 && !answer?.code)) throw new Lost(said);
+  throw new Refused({ ...answer, status: response.status, detail: said });
+}

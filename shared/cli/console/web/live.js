@@ -1,0 +1,108 @@
+// Keeping a page current, and saying so when it is not.
+
+import { Lost } from "./api.js";
+import { bad, box, faint, h, localTime, nodes } from "./dom.js";
+
+const RETRY_SECONDS = 2;
+const FOCUSABLE = "a, button, input, select, textarea, summary";
+
+const readAt = document.querySelector("#read-at");
+const banner = document.querySelector("#lost");
+const watchers = new Set();
+
+export function leavePage() {
+  for (const each of watchers) each.stop();
+  report();
+}
+
+/** Read everything on the page again, now. */
+export const refresh = () => watchers.forEach((each) => each.wake());
+
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+
+/**
+ * An element that shows `draw(await read())`, and is drawn again when that changes.
+ *
+ * A refusal takes the place of what it showed. While the gateway is lost, that stays, and is marked as old.
+ * `seconds` may be a function of what was read, which gives null once that can no longer change.
+ */
+export function live(read, draw, seconds = 3) {
+  const element = box("stack", faint("Reading…"));
+  let shown, timer, isReading, isWanted;
+  const watcher = {
+    stop() {
+      watchers.delete(watcher);
+      clearTimeout(timer);
+    },
+    wake: () => (isReading ? (isWanted = true) : poll()),
+  };
+
+  async function poll() {
+    clearTimeout(timer);
+    isReading = true;
+    const { value, error } = await read().then((value) => ({ value }), (error) => ({ error }));
+    isReading = false;
+    if (!element.isConnected) watcher.stop();
+    if (!watchers.has(watcher)) return report();
+    watcher.lost = error instanceof Lost ? error : null;
+    if (!watcher.lost) {
+      watcher.readAt = new Date();
+      const latest = error ? `refused: ${error.message}` : JSON.stringify(value);
+      if (latest !== shown) redraw(element, error ? bad(error.message) : draw(value));
+      shown = latest;
+    }
+    const pause = error ? RETRY_SECONDS : typeof seconds === "function" ? seconds(value) : seconds;
+    if (pause === null) watcher.stop();
+    else timer = setTimeout(() => document.hidden || poll(), isWanted ? 0 : pause * 1000);
+    isWanted = false;
+    report();
+  }
+
+  watchers.add(watcher);
+  poll();
+  return element;
+}
+
+/** Whoever is using the keyboard stays where they were, and what they had opened stays open. */
+function redraw(element, content) {
+  const nameOf = (each) => each.id || each.href || each.textContent;
+  const focused = element.contains(document.activeElement) && document.activeElement;
+  const opened = [...element.querySelectorAll("details[open] > summary")].map(nameOf);
+  const wanted = nodes(content);
+  for (const child of [...element.childNodes]) if (!wanted.includes(child)) child.remove();
+  wanted.forEach((child, index) => element.childNodes[index] === child || element.insertBefore(child, element.childNodes[index] ?? null));
+  for (const each of element.querySelectorAll("summary")) each.parentElement.open ||= opened.includes(nameOf(each));
+  if (focused && !focused.isConnected) {
+    const same = [...element.querySelectorAll(FOCUSABLE)].find((each) => nameOf(each) === nameOf(focused));
+    (same ?? Object.assign(element, { tabIndex: -1 })).focus({ preventScroll: true });
+  }
+}
+
+function report() {
+  const times = [...watchers].map((each) => each.readAt).filter(Boolean);
+  const lost = [...watchers].find((each) => each.lost)?.lost;
+  const oldest = times.length ? localTime(Math.min(...times)).slice(11) : null;
+  readAt.textContent = oldest ? `Read at ${oldest}` : "";
+  document.body.classList.toggle("is-old", Boolean(lost));
+  const said = lost ? `${lost.message} ${oldest ? `This page is as it was at ${oldest}. ` : ""}Trying again…` : "";
+  if (banner.dataset.said !== said) banner.replaceChildren(...(lost ? [h("p", {}, h("strong", {}, "The gateway is lost. "), said)] : []));
+  banner.dataset.said = said;
+}
+
+/**
+ * A `draw` for a list of things to act on. A card that is on the page is never moved or rebuilt, so that nothing typed is lost,
+ * and no other card slides under the pointer. One whose item has gone is marked.
+ */
+export function steadyCards(idOf, cardOf, nothing, gone) {
+  const cards = new Map();
+  return (items) => {
+    const current = new Set(items.map(idOf));
+    for (const item of items) if (!cards.has(idOf(item))) cards.set(idOf(item), [cardOf(item), h("p", { className: "gone" }, gone)]);
+    for (const [id, [card, note]] of cards) {
+      card.classList.toggle("is-gone", !current.has(id));
+      if (current.has(id)) note.remove();
+      else card.append(note);
+    }
+    return cards.size ? [...cards.values()].map(([card]) => card) : nothing;
+  };
+}

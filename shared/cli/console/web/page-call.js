@@ -1,0 +1,84 @@
+// One call: what happened, and what an operator can do about it.
+
+import { Outcome } from "./actions.js";
+import { api } from "./api.js";
+import { badge, box, breakable, code, facts, faint, h, json, time } from "./dom.js";
+import { live } from "./live.js";
+import { resultView } from "./result.js";
+
+export default function call({ id = "none" }) {
+  const name = encodeURIComponent(id.trim());
+  const controls = { cancel: cancelControl(name), resolve: resolveControl(name), content: contentControl(name) };
+  let last, whole;
+  // Reading what others wrote is audited, so that is done only when the call has changed.
+  const read = async () => {
+    const brief = JSON.stringify(await api("GET", `admin/calls/${name}`, { query: { quotes: false } }));
+    if (brief !== last) whole = await api("GET", `admin/calls/${name}`);
+    last = brief;
+    return whole;
+  };
+  return live(read, (call) => draw(call, controls), 2);
+}
+
+function draw(call, { cancel, resolve, content }) {
+  return [
+    box("title", h("h2", {}, breakable(call.tool)), badge(call.outcome)),
+    box("card",
+      h("p", { className: "story" }, call.story),
+      facts({
+        "Made by": breakable(call.user),
+        Workspace: call.workspace,
+        Server: `${call.server}, where it is ${call.effect === "unknown" ? "of unknown effect" : call.effect === "idempotent" ? "idempotent" : `a ${call.effect}`}`,
+        Error: call.error && h("code", {}, call.error.code),
+        "Call id": code(call.id),
+        "Request id": call.request_id && code(call.request_id),
+      })),
+    offered(cancel, call.is_open),
+    offered(resolve, call.in_doubt),
+    h("section", { className: "card" }, h("h3", {}, "Timeline"),
+      h("ol", { className: "timeline" }, call.events.map((each) => h("li", {}, each.at ? time(each.at) : h("span", { className: "faint" }, "Time not kept"), h("p", {}, each.text))))),
+    content,
+  ];
+}
+
+/** One that has been used stays, with what came of it. */
+function offered({ card, fields, outcome }, isPossible) {
+  fields.hidden = !isPossible;
+  return (isPossible || outcome.element.hasChildNodes()) && card;
+}
+
+function cancelControl(name) {
+  const outcome = new Outcome();
+  const cancel = async () => {
+    const { status, error } = await outcome.send("DELETE", `calls/${name}`);
+    if (status !== "cancelled") return h("p", {}, `It was too late: the call had ${status} already.`);
+    return h("p", {}, `Cancelled. The tool ${error.may_have_run ? "may have run" : "did not run"}.`);
+  };
+  const fields = box("row", outcome.button("Cancel the call", cancel, "danger"), faint("This is final. If it has been sent, the tool may still run."));
+  return { card: box("card", fields, outcome.element), fields, outcome };
+}
+
+function resolveControl(name) {
+  const outcome = new Outcome();
+  const resolve = async () => {
+    const ran = fields.elements.ran.value === "yes";
+    await outcome.send("POST", `admin/calls/${name}/resolution`, { body: { ran, note: fields.elements.note.value } });
+    return h("p", {}, `Resolved: it ${ran ? "ran" : "did not run"}.`);
+  };
+  const choice = (value, text) => h("label", { className: "tick" }, h("input", { type: "radio", name: "ran", value, required: true }), text);
+  const fields = h("form", { className: "stack", onsubmit: outcome.of(resolve) },
+    h("fieldset", { className: "row" }, h("legend", {}, "What does the target system show?"), choice("yes", "It ran"), choice("no", "It did not run")),
+    h("label", {}, "How you know", h("input", { name: "note", required: true, maxLength: 1000, autocomplete: "off" }), h("small", {}, "The call's user can read this. It cannot be changed.")),
+    box("row", h("button", { className: "primary" }, "Resolve")));
+  return { card: h("section", { className: "card" }, h("h3", {}, "Resolve the doubt"), fields, outcome.element), fields, outcome };
+}
+
+function contentControl(name) {
+  const outcome = new Outcome();
+  const show = async () => {
+    const { arguments: given, result } = await api("GET", `admin/calls/${name}`, { query: { content: true } });
+    return [h("h4", {}, "Arguments"), json(given), h("h4", {}, "Result"), result ? resultView(result) : faint("It has none.")];
+  };
+  return h("section", { className: "card" }, h("h3", {}, "Arguments and result"),
+    box("row", outcome.button("Show them", show), faint("They are customer data. The audit log notes that you read them.")), outcome.element);
+}

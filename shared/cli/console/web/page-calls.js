@@ -1,0 +1,38 @@
+// Finding durable calls.
+
+import { go, link } from "./address.js";
+import { api } from "./api.js";
+import { box, empty, faint, h, words } from "./dom.js";
+import { live } from "./live.js";
+import { callsTable } from "./rows.js";
+
+const OUTCOMES = ["in_doubt", "running", "checking", "awaiting_approval", "awaiting_input", "completed", "tool_error", "failed", "cancelled", "ran", "did_not_run"];
+const TEXTS = { user: "Made by", tool: "Tool", code: "Error code", q: "Call or request id" };
+
+export default function calls(params) {
+  const filters = Object.fromEntries([...Object.keys(TEXTS), "outcome"].map((name) => [name, params[name]?.trim() || undefined]));
+  const onsubmit = (event) => {
+    event.preventDefault();
+    go(Object.fromEntries(new FormData(event.target)));
+  };
+  const options = ["", ...OUTCOMES].map((value) => h("option", { value, selected: value === filters.outcome }, words(value) || "any"));
+  const form = h("form", { className: "row filters", role: "search", onsubmit },
+    Object.entries(TEXTS).map(([name, label]) => h("label", {}, label, h("input", { id: `find-${name}`, name, value: filters[name] ?? "", spellcheck: false }))),
+    h("label", {}, "Outcome", h("select", { id: "find-outcome", name: "outcome" }, options)),
+    h("button", { id: "find" }, "Find"));
+  const isFiltered = Object.values(filters).some(Boolean);
+  const nothing = (next) =>
+    next ? "None of the calls that were searched matches. There are older ones." : isFiltered ? "No durable call matches." : "There is no durable call.";
+  const draw = ({ calls, next }) => [
+    calls.length ? callsTable(calls) : empty(nothing(next)),
+    (params.cursor || next) && box("row",
+      params.cursor && h("a", { href: link("calls", filters) }, "Newest"),
+      next && h("a", { href: link("calls", { ...filters, cursor: next }) }, "Older")),
+  ];
+  return [
+    h("h2", {}, "Durable calls"),
+    faint("Writes, and reads that were slow, held or retried. Any part of a user's or a tool's name will do."),
+    form,
+    live(() => api("GET", "admin/calls", { query: { ...filters, cursor: params.cursor, partial: true, quotes: false } }), draw, 5),
+  ];
+}

@@ -1,0 +1,120 @@
+// A user's tools, why others are out of their reach, and trying one.
+
+import { Outcome } from "./actions.js";
+import { chosenUser, link, note, USER_PARAMS } from "./address.js";
+import { api } from "./api.js";
+import { badge, box, breakable, code, empty, facts, faint, h, json, table } from "./dom.js";
+import { live } from "./live.js";
+import { followed, followedById } from "./own-call.js";
+import { schemaForm } from "./schema-form.js";
+import { notAsChosen, userForm, whoAmI } from "./user.js";
+
+const VERDICTS = { runs: "would run", held: "would be held", denied: "would be denied", invalid: "invalid" };
+
+export default function tools(params) {
+  const list = box("card list");
+  const panel = box("card", faint("Choose a tool to try it."));
+  const pair = box("pair tools", list, panel);
+  const search = h("input", { type: "search", value: params.find ?? "", spellcheck: false, oninput: () => (note({ find: search.value }), narrow()) });
+  const finder = h("label", {}, "Find a tool", search);
+  const nothing = faint("No tool matches.");
+  let chosen = null;
+
+  function narrow() {
+    const wanted = search.value.toLowerCase().split(/[\s_]+/);
+    const choices = [...list.querySelectorAll(".choice")];
+    for (const each of choices) each.hidden = !wanted.every((word) => each.textContent.toLowerCase().includes(word));
+    nothing.hidden = choices.some((each) => !each.hidden);
+  }
+
+  function choose(tool, who, me, call) {
+    chosen = tool.tool;
+    for (const each of list.children) each.ariaPressed = each.id ? String(each.id === `tool-${chosen}`) : null;
+    panel.replaceChildren(...trial(tool, who, me, call));
+  }
+
+  const read = async () => {
+    const me = await whoAmI();
+    const user = chosenUser().email ? chosenUser() : me;
+    const who = Object.fromEntries(Object.keys(USER_PARAMS).map((part) => [part, user[part] || undefined]));
+    return { me, who, found: await api("POST", "admin/explain", { body: who }) };
+  };
+
+  function draw({ me, who, found }) {
+    const allowed = found.tools.filter((tool) => tool.allowed);
+    const choice = (tool) => {
+      const onclick = () => {
+        note({ tool: tool.tool, call: null });
+        choose(tool, who, me);
+        panel.querySelector("input, select, textarea, button").focus();
+      };
+      return h("button", { id: `tool-${tool.tool}`, className: "choice", ariaPressed: String(tool.tool === chosen), onclick },
+        h("span", { className: "title" }, code(tool.tool), badge(tool.effect), tool.approval && badge("needs_approval")),
+        h("span", { className: "faint" }, tool.description.split("\n")[0].slice(0, 140)));
+    };
+    list.replaceChildren(...allowed.map(choice), nothing);
+    narrow();
+    const named = !chosen && allowed.find((tool) => tool.tool === params.tool);
+    if (named) choose(named, who, me, params.call);
+    const explained = new Set(found.tools.map((tool) => tool.server));
+    const out = [
+      ...found.tools.filter((tool) => !tool.allowed).map((tool) => [code(tool.tool), tool.reason]),
+      ...found.servers.filter((each) => each.reason && !explained.has(each.server)).map((each) => [each.server, each.reason]),
+    ];
+    return [
+      h("h2", {}, "Tools of ", breakable(who.email)),
+      notAsChosen(me),
+      allowed.length ? [finder, pair] : empty("This user has no tools."),
+      out.length > 0 && [h("h2", {}, "Out of reach"), table(["Tool or server", "Why"], out)],
+    ];
+  }
+
+  return [userForm(), live(read, draw, 15)];
+}
+
+function trial(tool, who, me, callId) {
+  const { labels, read } = schemaForm(tool.input_schema);
+  const outcome = new Outcome();
+  const untrusted = h("input", { type: "checkbox" });
+  // The same arguments keep their key, however often Run is pressed. Only "Run it again" makes a second write.
+  const keys = new Map();
+
+  const run = (again) => async () => {
+    const given = read();
+    const sent = JSON.stringify(given);
+    const isRead = tool.effect === "read";
+    const isRepeat = keys.has(sent) && !again && !isRead;
+    if (!isRepeat) keys.set(sent, crypto.randomUUID());
+    const body = { tool: tool.tool, arguments: given, wait_seconds: isRead ? 10 : 0, can_ask_user: true };
+    const call = await outcome.send("POST", "calls", { as: chosenUser(), body, key: keys.get(sent) });
+    note({ call: call.durable ? call.id : null });
+    return [isRepeat && box("row", faint("This is the call that you have made already. It was not sent again."), outcome.button("Run it again", run(true))), followed(call)];
+  };
+
+  const check = async () => {
+    const body = { ...who, tool: tool.tool, arguments: read(), after_untrusted: untrusted.checked };
+    const verdict = (await api("POST", "admin/explain", { body })).tools.find((each) => each.tool === tool.tool);
+    if (!verdict?.trial) throw new Error(`This user can no longer use the tool. ${verdict?.reason ?? ""}`);
+    return trialView(verdict.trial);
+  };
+
+  if (callId) outcome.element.append(followedById(callId));
+  const form = h("form", { className: "stack", onsubmit: outcome.of(run(false)) },
+    labels,
+    box("row", h("button", { className: "primary" }, "Run"), faint("A real call, as ", breakable(me.email))),
+    box("row", outcome.button("Try the rules", check), h("label", { className: "tick" }, untrusted, "After untrusted content")));
+  return [box("title", h("h3", {}, breakable(tool.tool)), h("a", { href: link("calls", { tool: tool.tool }) }, "Its calls")), h("p", {}, tool.description), form, outcome.element];
+}
+
+function trialView({ outcome, rule, message, holds, fixed_arguments, redacted }) {
+  return [
+    box("title", badge(outcome, VERDICTS[outcome]), faint("The tool was not called.")),
+    message && h("p", {}, message),
+    facts({
+      Rule: !holds?.length && rule && code(rule),
+      "Held for": holds?.length && holds.map((each) => h("p", {}, h("strong", {}, each.approver), ", by ", code(each.rule), each.reason && `: ${each.reason}`)),
+      "Filled in": fixed_arguments && Object.keys(fixed_arguments).length && json(fixed_arguments),
+      "Hidden in the result": redacted?.join(", "),
+    }),
+  ];
+}

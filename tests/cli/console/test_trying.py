@@ -1,0 +1,152 @@
+"""Trying a tool."""
+
+import asyncio
+import json
+
+from playwright.async_api import expect
+
+from ...support import scripted as do
+from ...support.authorization import REDIRECT
+from ...support.harness import eventually
+from ...support.processes import free_port, gateway_process, in_thread
+from ...support.scripted import READ, WRITE, tool
+from .conftest import AS_SELLER, SCRIPT, press, status
+
+TRY = f"tools?{AS_SELLER}&tool=things__"
+
+
+async def test_a_double_click_makes_one_write_and_a_second_has_to_be_asked_for(page, console, gateway, server):
+    await console(gateway, TRY + WRITE)
+    run = page.get_by_role("button", name="Run", exact=True)
+    await run.dblclick(delay=150)
+    await expect(status(page)).to_contain_text("completed")
+    await run.press("Enter")
+    await expect(status(page)).to_contain_text("It was not sent again")
+    assert len(server.runs) == 1
+    await page.get_by_role("button", name="Run it again").dblclick(delay=150)
+    await expect(status(page)).not_to_contain_text("It was not sent again")
+    await expect(status(page)).to_contain_text("completed")
+    assert len(server.runs) == 2
+
+
+async def test_a_write_is_shown_as_it_ended_though_the_gateway_is_killed_before_it_answers(
+    page, stack, server, tmp_path
+):
+    async def lose_the_answer(route):
+        await route.fetch()
+        await eventually(lambda: any(b'"finished_at"' in each.read_bytes() for each in tmp_path.glob("store/calls/*")))
+        process.kill()
+        await route.abort()
+
+    env = {"MCP_SERVERS": json.dumps([server.entry()]), "GATEWAY_STATE_DIR": str(tmp_path)}
+    process = await in_thread(stack, gateway_process(env=env, port=free_port()))
+    await page.route("**/api/v1/calls", lose_the_answer, times=1)
+    await page.goto(f"{process.url}/#{TRY}{WRITE}")
+    await press(page, "button", "Run")
+    await expect(status(page)).to_contain_text("This may have gone through")
+    await asyncio.to_thread(process.restart)
+    await expect(status(page).locator(".badge.good")).to_have_text("completed")
+    assert len(server.runs) == 1
+
+
+async def test_a_restart_in_mid_write_is_named_and_the_page_then_says_that_it_may_have_run(
+    page, stack, server, tmp_path
+):
+    env = {
+        "MCP_SERVERS": json.dumps([server.entry()]),
+        "GATEWAY_STATE_DIR": str(tmp_path),
+        "GATEWAY_LEASE_SECONDS": "1",
+    }
+    process = await in_thread(stack, gateway_process(env=env, port=free_port()))
+    server.script.append(do.run_and_hang)
+    await page.goto(f"{process.url}/#{TRY}{WRITE}")
+    await press(page, "button", "Run")
+    await eventually(lambda: server.runs)
+    await expect(status(page)).to_contain_text("running")
+    process.kill()
+    await expect(page.get_by_role("alert")).to_contain_text("The gateway is lost")
+    await expect(page.get_by_role("main")).to_have_css("filter", "grayscale(1)")
+    await asyncio.to_thread(process.restart)
+    await expect(status(page)).to_contain_text("The tool may have run")
+    await expect(page.get_by_text("The gateway is lost")).to_have_count(0)
+    await page.reload()
+    await expect(status(page)).to_contain_text("outcome_unknown")
+    assert len(server.runs) == 1
+
+
+async def test_a_form_takes_numbers_as_people_write_them_and_offers_the_choices_behind_a_ref(
+    page, console, launch, scripted
+):
+    stage = {"anyOf": [{"$ref": "#/$defs/Stage"}, {"type": "null"}]}
+    properties = {"rate": {"type": "number"}, "id": {"type": "integer"}, "stage": stage, "tags": {"type": "array"}}
+    schema = {"type": "object", "properties": properties, "$defs": {"Stage": {"enum": ["won", "lost"]}}}
+    server = await scripted([tool(READ, schema)])
+    await console(await launch(server.entry()), TRY + READ)
+    await page.get_by_label("id (").fill("+09007199254740993")
+    await page.get_by_label("stage").select_option("lost")
+    for field, wrong, right in (("rate", "1,5", ".5"), ("tags", "[a]", '["a"]')):
+        await page.get_by_label(field).fill(wrong)
+        await press(page, "button", "Run")
+        await expect(page.get_by_role("main").get_by_role("alert")).to_contain_text(f"{field}: ")
+        await page.get_by_label(field).fill(right)
+    await press(page, "button", "Run")
+    await expect(page.locator("pre")).to_contain_text("9007199254740993")
+    assert server.runs[0].params["arguments"] == {"rate": 0.5, "id": 9007199254740993, "stage": "lost", "tags": ["a"]}
+
+
+async def test_all_of_a_result_is_shown_as_text(page, console, gateway, server):
+    content = [
+        {"type": "text", "text": SCRIPT},
+        {"type": "resource", "resource": {"uri": "crm://notes/1", "text": "The note itself"}},
+        {"type": "resource_link", "uri": "javascript:window.broken=1", "name": "More"},
+        {"type": "image", "mimeType": "image/png", "data": "AA=="},
+    ]
+    server.script.append(do.result({"content": content, "structuredContent": {"field": "amount"}, "isError": True}))
+    await console(gateway, TRY + READ)
+    await press(page, "button", "Run")
+    for text in ("tool error", SCRIPT, "crm://notes/1", "The note itself", "javascript:", '"field": "amount"'):
+        await expect(status(page)).to_contain_text(text)
+    await expect(status(page).get_by_role("link")).to_have_count(0)
+    await expect(status(page).get_by_role("img")).to_have_count(1)
+
+
+async def test_arguments_can_be_tried_against_the_rules_with_nothing_sent(page, console, launch, server):
+    guards = [
+        {"When": "args.n > 9", "Deny": "Too many."},
+        {"When": "after_untrusted", "Approval": "user", "Reason": "Mail was read."},
+    ]
+    await console(await launch(server.entry(Tools={WRITE: {"Guards": guards}})), TRY + WRITE)
+    for n, is_untrusted, said in ((1, False, "would run"), (10, False, "Too many."), (1, True, "Mail was read.")):
+        await page.get_by_label("Arguments").fill(json.dumps({"n": n}))
+        await page.get_by_label("After untrusted content").set_checked(is_untrusted)
+        await press(page, "button", "Try the rules")
+        await expect(status(page)).to_contain_text(said)
+    assert server.runs == []
+
+
+async def test_a_tools_question_is_answered_where_it_was_run(page, console, gateway, server):
+    slot = {"type": "string", "oneOf": [{"const": "10", "title": "Ten o'clock"}]}
+    params = {"message": SCRIPT, "requestedSchema": {"type": "object", "properties": {"slot": slot}}}
+    asked = {"q": {"method": "elicitation/create", "params": params}}
+    server.script.append(do.result({"resultType": "input_required", "inputRequests": asked}))
+    await console(gateway, TRY + WRITE)
+    await press(page, "button", "Run")
+    await expect(page.get_by_text(f"things asks: {SCRIPT}")).to_be_visible()
+    await page.get_by_label("slot").select_option(label="Ten o'clock")
+    await press(page, "button", "Answer")
+    await expect(page.locator(".badge.good")).to_have_text("completed")
+    assert server.runs[1].params["inputResponses"] == {"q": {"action": "accept", "content": {"slot": "10"}}}
+
+
+async def test_a_user_signs_in_and_out_and_their_waiting_call_goes_on(page, console, launch, server, authorization):
+    gateway = await launch(authorization.protect(server).entry(UserAuth="oauth"), **REDIRECT)
+    call = await gateway.call(f"things__{WRITE}", can_ask_user=True)
+    await page.context.add_cookies([{"name": "user", "value": "seller", "url": authorization.url}])
+    await console(gateway, f"approvals?{AS_SELLER}")
+    await press(page, "button", "Sign in to things")
+    await expect(page.get_by_text("Connected to things.")).to_be_visible()
+    assert "code=" not in page.url
+    assert (await gateway.ended(call))["status"] == "completed"
+    await press(page, "button", "Sign out")
+    await expect(page.locator(".badge")).to_have_text("needs sign in")
+    await expect(page.get_by_role("button", name="Sign in")).to_be_visible()
