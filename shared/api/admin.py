@@ -1,17 +1,19 @@
 """The admin routes."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from ..errors import ProblemCode
 from .calls import CallError, FailureCode, Resolution, SettledBy
 from .discovery import Effect
+from .forgiving import Flag, ForgivingQuery, Moment, must_be, one_of
 from .requests import Body, Query
-from .statuses import Status
+from .statuses import CallOutcome, Status
 
 type Condition = Literal["ok", "stale", "unavailable", "invalid", "disabled", "per_user"]
+type EventKind = Literal["made", "approval", "attempt", "question", "task", "check", "ended", "resolution"]
 type Name = Annotated[str, Field(min_length=1, max_length=320, pattern=r"^[^\x00-\x1f\x7f]+$")]
 
 
@@ -130,16 +132,25 @@ class Diagnosis:
     checks: list[Check]
 
 
-class CallsQuery(Query):
+class QuotesQuery(ForgivingQuery):
+    quotes: Flag = Field(True, description="If false, leave out what servers and people wrote. That is not audited.")
+
+
+class CallsQuery(QuotesQuery):
+    q: str | None = Field(None, description="A call's id, or its request id.")
     user: str | None = None
     tool: str | None = None
-    status: Status | None = None
-    code: FailureCode | None = None
-    in_doubt: bool | None = Field(None, description="Calls other than reads that may have run, and are unresolved.")
-    since: datetime | None = None
-    until: datetime | None = None
-    limit: int = Field(50, ge=1, le=200)
-    cursor: str | None = Field(None, description="The `next` of the page before.")
+    partial: Flag = Field(False, description="Let `user` and `tool` match part of a name.")
+    status: Annotated[Status | None, one_of(Status)] = None
+    outcome: Annotated[CallOutcome | None, one_of(CallOutcome)] = None
+    code: Annotated[FailureCode | ProblemCode | None, one_of(FailureCode, ProblemCode)] = None
+    in_doubt: Flag | None = Field(None, description="Calls other than reads that may have run, and are unresolved.")
+    since: Moment | None = None
+    until: Moment | None = None
+    limit: Annotated[int, Field(ge=1, le=200), must_be("a whole number from 1 to 200")] = 50
+    cursor: Annotated[str | None, Field(pattern=r"^[0-9.]+-[0-9a-f]{32}$"), must_be("the `next` of a page")] = Field(
+        None, description="The `next` of the page before."
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,14 +160,29 @@ class AttemptSummary:
     outcome: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class CallEvent:
+    at: str | None
+    """None if its time was not kept."""
+    kind: EventKind
+    text: str
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CallSummary:
     id: str
+    server: str
     tool: str
+    effect: Effect
     user: str
     workspace: str | None
     request_id: str
     status: Status
+    is_open: bool
+    outcome: CallOutcome
+    story: str
+    """What happened and what to do, in the gateway's own words."""
+    events: list[CallEvent]
     error: CallError | None
     is_error: bool
     """It completed, with a result that its tool marked as an error."""
@@ -177,8 +203,8 @@ class ResolutionRequest(Body):
     note: str = Field(max_length=1000, pattern=r"[^\s\x00]", description="How you know. The call's owner can read it.")
 
 
-class ContentQuery(Query):
-    content: bool = Field(False, description="Add the call's arguments and result. That is audited.")
+class ContentQuery(QuotesQuery):
+    content: Flag = Field(False, description="Add the call's arguments and result. That is audited.")
 
 
 class ErasureQuery(Query):

@@ -14,7 +14,7 @@ from ..store.contents import ERASED
 from ..telemetry import audit
 from .extra_headers import renew_headers
 from .keys import fingerprint, what_was_asked
-from .record import Content, Record, Round
+from .record import Approval, Content, Record, Round
 from .redaction import WORDS_WITHHELD, redacted
 
 UNREADABLE = "tool-gateway/unreadable"
@@ -33,7 +33,7 @@ def sealed(call: Record, contents: Contents) -> Record:
         _mapped(call, lambda value: contents.seal(value, call.id)),
         headers=renew_headers(call, contents.sealer),
         fingerprint=known_by,
-        is_error=_is_error(call),
+        is_error=call.has_error_result,
     )
 
 
@@ -51,7 +51,7 @@ async def stowed(call: Record, contents: Contents) -> Record:
         round=call.round and replace(call.round, state=await keep(call.round.state)),
     )
     if call.result is not None:
-        kept = replace(kept, result=await keep(call.result), is_error=_is_error(call))
+        kept = replace(kept, result=await keep(call.result), is_error=call.has_error_result)
     return sealed(kept, contents)
 
 
@@ -139,6 +139,33 @@ def quotes_others(call: Record) -> bool:
     return call.error is not None and call.error.code not in _OWN_WORDS
 
 
+def has_quotes(call: Record) -> bool:
+    """Whether `with_quotes` opens anything that a server or a person wrote."""
+    has_note = call.resolution is not None and call.settled_by != "verify"
+    return quotes_others(call) or has_note or any(each.reason for each in call.approvals)
+
+
+def with_quotes(call: Record, contents: Contents) -> Record:
+    """`without_content`, with its approvers' reasons opened too."""
+
+    def opened(approval: Approval) -> Approval:
+        return replace(approval, reason=approval.reason and _open_text(approval.reason, call.id, contents))
+
+    return _with_approvals(without_content(call, contents), opened)
+
+
+def without_quotes(call: Record) -> Record:
+    """With its error's message, its reasons and its resolution's note left empty. Nothing is opened."""
+    error, resolution = call.error and replace(call.error, message=""), call.resolution
+    call = replace(call, error=error, resolution=resolution and replace(resolution, note=""))
+    return _with_approvals(call, lambda approval: replace(approval, reason=None, held_because=None))
+
+
+def _with_approvals(call: Record, change: Callable[[Approval], Approval]) -> Record:
+    approval = change(call.approval) if call.approval else None
+    return replace(call, approval=approval, approved_before=tuple(map(change, call.approved_before)))
+
+
 def audit_read(call: Record, reader: Caller) -> None:
     if reader.owner != call.caller.owner:
         whose = {"owner": call.caller.email, "owner_workspace": call.caller.workspace}
@@ -165,10 +192,6 @@ async def open_result(result: Content, call_id: str, contents: Contents, party: 
 
 def open_error(error: CallError | None, call_id: str, contents: Contents) -> CallError | None:
     return error and replace(error, message=_open_text(error.message, call_id, contents))
-
-
-def _is_error(call: Record) -> bool:
-    return bool(call.result.get("isError")) if isinstance(call.result, dict) else call.is_error
 
 
 def _open_text(text: str, call_id: str, contents: Contents) -> str:

@@ -14,11 +14,12 @@ from ..auth import Caller
 from ..registry.fields import MANAGER, USER
 from ..store import Contents, Documents, Store, Stored, StoreError
 from ..store.contents import user_label
-from . import content, states
+from . import content, moments, states
 from .audit import audit_check, audit_end
 from .claim_watch import ClaimWatch
 from .listing import CALLS, OPEN_APPROVALS, OPEN_APPROVALS_IN_FORMAT_1, OPEN_RUNNING
 from .open_index import NotAccepted, OpenIndex, Place
+from .outcome import outcome_of
 from .record import ID, Record
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Ledger:
     async def accept(self, call: Record) -> tuple[Stored[Record], bool]:
         """Store the call and start it, unless one has its id. Returns the stored call, and whether it is this one."""
         try:
-            call = await content.stowed(call, self.contents)
+            call = await content.stowed(moments.noted(None, call, self.clock()), self.contents)
         except StoreError as error:
             raise NotAccepted(error) from None
         create = self._index.create
@@ -104,7 +105,7 @@ class Ledger:
             nonlocal before
             if call is None or (after := transition(call)) is None:
                 return None
-            before = call
+            before, after = call, moments.noted(call, after, self.clock())
             return replace(after, revision=call.revision + (_visible(after) != _visible(call)))
 
         try:
@@ -165,8 +166,8 @@ class Ledger:
         found = self._index.scan(OPEN_RUNNING, lambda labels: labels.get("request") == mcp_request)
         return [each async for each in found if each.value.mcp_request == mcp_request and each.value.is_of(caller)]
 
-    async def cancel(self, stored: Stored[Record]) -> Stored[Record]:
-        return (await self.change(stored, lambda call: states.cancelled(call, self.clock())))[0]
+    async def cancel(self, stored: Stored[Record], by: str | None = None) -> Stored[Record]:
+        return (await self.change(stored, lambda call: states.cancelled(call, self.clock(), by)))[0]
 
     async def sweep(self, *, after_outage: bool = False) -> None:
         """Recover the open calls that nobody is asking about. After an outage, none waits to become overdue."""
@@ -219,6 +220,7 @@ class Ledger:
             "status": call.status,
             "code": call.error.code if call.error else "none",
             "doubt": "yes" if call.is_in_doubt else "no",
+            "outcome": outcome_of(call),
             "created": f"{call.created_at:.3f}",
         }
 

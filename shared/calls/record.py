@@ -82,6 +82,7 @@ class Approval:
     """The approver's."""
     rule: str | None = None
     held_because: str | None = None
+    decided_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +134,13 @@ class Event:
     """An `EventType`, perhaps a later release's."""
     at: float
     approver: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    kind: str
+    """A `moments.Kind`, perhaps a later release's."""
+    at: float
 
 
 @dataclass(kw_only=True)
@@ -217,12 +225,15 @@ class Record(HasStatus):
     is_error: bool = False
     error: CallError | None = None
     late_result: Content | None = None
+    is_late_error: bool = False
+    cancelled_by: str | None = None
     settled_by: SettledBy | None = None
     resolution: Resolution | None = None
     is_erased: bool = False
     """Its user has been erased, so it takes no content any more."""
     events: tuple[Event, ...] = ()
     """Empty unless a webhook is configured."""
+    moments: tuple[Moment, ...] = ()
 
     @property
     def attempt(self) -> int:
@@ -255,6 +266,11 @@ class Record(HasStatus):
         """Only a person can now say whether it changed anything. The list, the alert and retention all go by this."""
         may_have_written = self.error is not None and self.error.may_have_run and self.effect != "read"
         return may_have_written and self.check is None and self.resolution is None and self.late_result is None
+
+    @property
+    def has_error_result(self) -> bool:
+        """`is_error`, which format 1 lacks."""
+        return bool(self.result.get("isError")) if isinstance(self.result, dict) else self.is_error
 
     @property
     def filing(self) -> Filing:

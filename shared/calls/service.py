@@ -108,7 +108,7 @@ class Calls:
         stored = await self.find(caller, call_id)
         if not stored.value.is_of(caller) and not caller.is_admin:
             raise Problem("forbidden", "Only its owner or an admin can cancel a call. An approver can deny it.")
-        return await self.show((await self._ledger.cancel(stored)).value, caller)
+        return await self.show((await self._ledger.cancel(stored, caller.email)).value, caller)
 
     async def find(self, caller: Caller, call_id: str) -> Stored[Record]:
         """For its owner, its approvers and admins. Anyone else gets the answer of a missing one."""

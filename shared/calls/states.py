@@ -105,7 +105,8 @@ def settled(call: Record, send: Send, outcome: Outcome, now: float, lease: float
     if isinstance(outcome, Completed):
         if not call.is_open:
             has_answer = call.result is not None and call.settled_by != "verify"
-            return None if has_answer else replace(call, late_result=outcome.result, check=None)
+            late = replace(call, late_result=outcome.result, is_late_error=outcome.is_error, check=None)
+            return None if has_answer else late
         attempts = _closed(attempts, now, "completed" if is_current else "superseded")
         done = ended(call, COMPLETED, now, attempts, result=outcome)
         return replace(done, settled_by="key") if call.resent_since and call.key_place else done
@@ -163,9 +164,10 @@ def turned_away(call: Record, failed: Failed, now: float) -> Record:
     return ended(call, FAILED, now, error=step.error)
 
 
-def cancelled(call: Record, now: float) -> Record | None:
+def cancelled(call: Record, now: float, by: str | None = None) -> Record | None:
     if not call.is_open:
         return None
+    call = replace(call, cancelled_by=by)
     ran = call.may_have_run or call.claim is not None
     message = "it was cancelled, and may have run" if ran else "it was cancelled before it ran"
     attempts = _closed(call.attempts, now, "cancelled")
@@ -178,7 +180,9 @@ def cancelled(call: Record, now: float) -> Record | None:
 def decided(call: Record, approved: bool, by: str, reason: str | None, now: float, lease: float) -> Record | None:
     if call.status != AWAITING_APPROVAL or call.approval is None or now > call.approval.expires_at:
         return None
-    approval = replace(call.approval, decision="approved" if approved else "denied", decided_by=by, reason=reason)
+    approval = replace(
+        call.approval, decision="approved" if approved else "denied", decided_by=by, reason=reason, decided_at=now
+    )
     if approved and call.holds_ahead:
         following, *rest = call.holds_ahead
         call = replace(call, approved_before=(*call.approved_before, approval), holds_ahead=tuple(rest))

@@ -4,29 +4,38 @@ import asyncio
 import difflib
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
 import typer
 
 from ..api.admin import Check
+from ..api.statuses import DID_NOT_RUN, IN_DOUBT, TOOL_ERROR
 from ..errors import SettingsError
 from .connection import Target, remote
 from .output import fail, parse_arguments, pretty, print_json, print_table, report, say
 from .registry import read_documents
 
+if TYPE_CHECKING:
+    from ..client import Client
+
 commands = typer.Typer()
 
 _TIME = "An ISO 8601 time, such as 2026-01-31T09:00Z."
+_MOST_EMPTY_PAGES = 20
 
 
 @commands.command()
 @remote
 def calls(
     target: Target,
-    call_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="One call, with each attempt.")] = None,
-    by: Annotated[str | None, typer.Option(help="The user who made them.")] = None,
-    tool: str | None = None,
+    call_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="One call, with its story and timeline.")
+    ] = None,
+    by: Annotated[str | None, typer.Option(help="The user who made them, or part of their address.")] = None,
+    tool: Annotated[str | None, typer.Option(help="The tool, or part of its name.")] = None,
+    find: Annotated[str | None, typer.Option(help="A call's id, or its request id.")] = None,
+    outcome: Annotated[str | None, typer.Option(help="Such as tool_error, in_doubt or did_not_run.")] = None,
     status: str | None = None,
     code: Annotated[str | None, typer.Option(help="An error's code, such as outcome_unknown.")] = None,
     in_doubt: Annotated[
@@ -44,6 +53,9 @@ def calls(
     query = {
         "user": by,
         "tool": tool,
+        "partial": True,
+        "q": find,
+        "outcome": outcome,
         "status": status,
         "code": code,
         "in_doubt": in_doubt or None,
@@ -53,11 +65,12 @@ def calls(
         "cursor": cursor,
     }
     with target.client(as_admin=True) as client:
-        found = (
-            client.request("GET", f"admin/calls/{call_id}", query={"content": content})
-            if call_id
-            else client.request("GET", "admin/calls", query=query)
-        )
+        if call_id:
+            found = client.request(
+                "GET", f"admin/calls/{quote(call_id.strip().lower(), safe='')}", query={"content": content}
+            )
+        else:
+            found = _search(client, query)
     if target.json:
         print_json(found)
         return
@@ -65,32 +78,37 @@ def calls(
         (each["id"], each["created_at"], each["user"], each["tool"], _outcome(each))
         for each in found.get("calls", [found])
     ]
-    print_table(("Id", "Made", "User", "Tool", "Outcome"), rows)
-    for number, attempt in enumerate(found.get("timeline", ()), 1):
-        outcome = attempt["outcome"] or "running"
-        say(f"Attempt {number}: {attempt['started_at']} to {attempt['ended_at'] or 'now'}: {outcome}")
+    print_table(("Id", "Made", "User", "Tool", "Outcome"), rows, empty="None so far." if found.get("next") else "None.")
     if call_id:
+        say(f"\n{found['story']}\n")
+        print_table(("When", "What"), [(each["at"] or "not kept", each["text"]) for each in found["events"]])
+        say("")
+        for number, attempt in enumerate(found["timeline"], 1):
+            ended = f"{attempt['ended_at'] or 'now'}: {attempt['outcome'] or 'running'}"
+            say(f"Attempt {number}: {attempt['started_at']} to {ended}")
         say(f"Request id: {found['request_id']}")
-    if found.get("error"):
-        say(f"Error: {found['error']['message']}")
-    if resolution := found.get("resolution"):
-        say(f"Resolved by {resolution['by']} at {resolution['at']}: {resolution['note']}")
     for part in filter(found.get, ("arguments", "result")):
         say(f"{part.title()}: {pretty(found[part])}")
     if found.get("next"):
-        say(f"There are more: add --cursor {found['next']}")
+        say(f"There may be more: add --cursor {found['next']}")
+
+
+def _search(client: "Client", query: dict[str, Any]) -> Any:
+    """The first page that has a call. The gateway reads only so many records for each."""
+    for _ in range(_MOST_EMPTY_PAGES):
+        page = client.request("GET", "admin/calls", query=query)
+        if page["calls"] or not page["next"]:
+            break
+        query = query | {"cursor": page["next"]}
+    return page
 
 
 def _outcome(call: dict[str, Any]) -> str:
-    if not call["error"]:
-        settled = f" (settled by {call['settled_by']})" if call.get("settled_by") else ""
-        return f"{call['status']}{', with an error from the tool' if call.get('is_error') else ''}{settled}"
-    ran = "may have run" if call["error"]["may_have_run"] else "did not run"
-    if call["has_late_result"]:
-        ran = "it ran: a late result came"
-    elif resolution := call.get("resolution"):
-        ran = "resolved: it ran" if resolution["ran"] else "resolved: it did not run"
-    return f"{call['error']['code']} ({ran})"
+    """The gateway's word for it, with its error's code."""
+    glosses = {IN_DOUBT: "it may have run", DID_NOT_RUN: "it did not run", TOOL_ERROR: "an error from the tool"}
+    code = call["error"]["code"] if call["error"] else None
+    notes = [note for note in (code, glosses.get(call["outcome"])) if note not in (None, call["outcome"])]
+    return f"{call['outcome']} ({'; '.join(map(str, notes))})" if notes else str(call["outcome"])
 
 
 @commands.command()
@@ -107,7 +125,7 @@ def resolve(
     if target.json:
         print_json(found)
     else:
-        say(f"Call {found['id']}: {_outcome(found)}")
+        say(f"Call {found['id']}: {_outcome(found)}\n{found['story']}")
 
 
 @commands.command()

@@ -1,96 +1,109 @@
-"""Finding durable calls. It reads the store's labels, and only the records of the page that it returns."""
+"""Finding durable calls. Labels narrow the search, and a bounded number of records is read for the rest."""
 
-from dataclasses import replace
+import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import cast
 
-from ..api.admin import AttemptSummary, CallPage, CallsQuery, CallSummary
+from ..api.admin import CallPage, CallsQuery, CallSummary
+from ..api.statuses import (
+    CANCELLED,
+    CHECKING,
+    COMPLETED,
+    DID_NOT_RUN,
+    FAILED,
+    IN_DOUBT,
+    RAN,
+    RUNNING,
+    TOOL_ERROR,
+    CallOutcome,
+)
 from ..auth import Caller
-from ..calls import content
 from ..calls.listing import CALLS, position_of, read_in_order
-from ..calls.record import Record, timestamp
+from ..calls.outcome import outcome_of
+from ..calls.record import Record
 from ..gateway import Gateway
 from ..store import Listed
 from ..store.contents import user_label
+from .summary import summarize
+
+MAX_READS = 250
+"""For one page. It is more than the largest `limit`."""
 
 _LABELS = {"user", "tool", "status", "code", "created"}
+_ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s.]{2,}")
+_MAY_ALSO_BE: dict[str, tuple[CallOutcome, ...]] = {
+    RUNNING: (CHECKING,),
+    COMPLETED: (TOOL_ERROR, RAN),
+    FAILED: (IN_DOUBT, RAN, DID_NOT_RUN),
+    CANCELLED: (IN_DOUBT, RAN, DID_NOT_RUN, CHECKING),
+}
+
+
+async def scan_calls(gateway: Gateway) -> list[Listed]:
+    """Newest first. One that lacks its labels is damaged, and the doctor names it."""
+    items = [item async for item in gateway.store.scan(CALLS) if item.labels.keys() >= _LABELS]
+    return sorted(items, key=position_of, reverse=True)
+
+
+def possible_outcomes(labels: Mapping[str, str]) -> tuple[CallOutcome, ...]:
+    """One, unless an earlier release wrote the labels. Then the likeliest comes first."""
+    if labels.get("doubt") == "yes":
+        return (IN_DOUBT,)
+    if "outcome" in labels:
+        return (cast("CallOutcome", labels["outcome"]),)
+    others = (each for each in _MAY_ALSO_BE.get(labels["status"], ()) if each != IN_DOUBT or "doubt" not in labels)
+    return (cast("CallOutcome", labels["status"]), *others)
 
 
 async def find_calls(gateway: Gateway, reader: Caller, query: CallsQuery) -> CallPage:
-    """Newest first."""
-    wanted = {"user": query.user and user_label(query.user)["user"], "status": query.status, "code": query.code}
-    since, until = (_seconds(moment, default) for moment, default in ((query.since, 0), (query.until, float("inf"))))
-
-    def matches(item: Listed) -> bool:
-        if not item.labels.keys() >= _LABELS:  # It is damaged, and the doctor names it.
-            return False
-        tool = item.labels["tool"]
-        return (
-            all(value in (None, item.labels[label]) for label, value in wanted.items())
-            and query.tool in (None, tool, tool.partition("__")[2])
-            and (query.in_doubt is None or _may_be_in_doubt(item, query.in_doubt))
-            and since <= float(item.labels["created"]) < until
-            and (query.cursor is None or position_of(item) < query.cursor)
-        )
-
-    positions = sorted([position_of(item) async for item in gateway.store.scan(CALLS) if matches(item)], reverse=True)
+    """Newest first. A page may be short, or empty, and still have a next."""
+    items = await scan_calls(gateway)
+    user = _label_of_user(query, items)
+    items = [item for item in items if item.key == f"{CALLS}{query.q}"] or items
+    positions = [position_of(item) for item in items if user in (None, item.labels["user"]) and _may_match(item, query)]
     rows: list[CallSummary] = []
     last = None
-    async for position, stored in read_in_order(positions, gateway.ledger.read):
-        if query.in_doubt in (None, stored.value.is_in_doubt):  # Format 1 has no label for that.
+    async for position, stored in read_in_order(positions[:MAX_READS], gateway.ledger.read):
+        if _matches(stored.value, query):
             if len(rows) == query.limit:
                 return CallPage(rows, last)
-            rows.append(_row(gateway, stored.value, reader))
-            last = position
-    return CallPage(rows, None)
+            rows.append(summarize(gateway, stored.value, reader, quotes=query.quotes))
+        last = position
+    return CallPage(rows, positions[MAX_READS - 1] if len(positions) > MAX_READS else None)
 
 
-async def describe_call(gateway: Gateway, reader: Caller, call_id: str, *, with_content: bool) -> CallSummary:
-    call, contents = (await gateway.calls.find(reader, call_id)).value, gateway.ledger.contents
-    row = _row(gateway, call, reader, with_content=with_content)
-    if not with_content:
-        return row
-    result = call.late_result if call.result is None else call.result
-    arguments = await content.open_arguments(call, contents, None)
-    opened = None if result is None else await content.open_result(result, call.id, contents, reader.owner)
-    return replace(row, arguments=arguments, result=opened)
+def _label_of_user(query: CallsQuery, items: list[Listed]) -> str | None:
+    """None unless the query has a whole address: one that looks so, or that some call was made by."""
+    if query.user is None:
+        return None
+    label = user_label(query.user)["user"]
+    if not query.partial or _ADDRESS.fullmatch(query.user):
+        return label
+    return label if "@" in query.user and any(item.labels["user"] == label for item in items) else None
 
 
-def _row(gateway: Gateway, call: Record, reader: Caller, *, with_content: bool = False) -> CallSummary:
-    if with_content or content.quotes_others(call):
-        content.audit_read(call, reader)
-    return _summary(content.without_content(call, gateway.ledger.contents))
-
-
-def _summary(call: Record) -> CallSummary:
-    return CallSummary(
-        id=call.id,
-        tool=call.tool,
-        user=call.caller.email,
-        workspace=call.caller.workspace,
-        request_id=call.caller.request_id,
-        status=call.status,
-        error=call.error,
-        is_error=call.is_error or (isinstance(call.result, dict) and bool(call.result.get("isError"))),
-        in_doubt=call.is_in_doubt,
-        settled_by=call.settled_by,
-        resolution=call.resolution,
-        has_late_result=call.late_result is not None,
-        decided_by=call.approval.decided_by if call.approval else None,
-        created_at=timestamp(call.created_at),
-        finished_at=timestamp(call.finished_at) if call.finished_at else None,
-        timeline=[
-            AttemptSummary(
-                timestamp(each.started_at), timestamp(each.ended_at) if each.ended_at else None, each.outcome
-            )
-            for each in call.attempts
-        ],
+def _may_match(item: Listed, query: CallsQuery) -> bool:
+    labels, outcomes = item.labels, possible_outcomes(item.labels)
+    tool = labels["tool"].lower()
+    return (
+        query.status in (None, labels["status"])
+        and query.code in (None, labels["code"])
+        and (query.tool in (None, tool, tool.partition("__")[2]) or (query.partial and (query.tool or "") in tool))
+        and query.outcome in (None, *outcomes)
+        and query.in_doubt in (None, *(each == IN_DOUBT for each in outcomes))
+        and _seconds(query.since, 0) <= float(labels["created"]) < _seconds(query.until, float("inf"))
+        and (query.cursor is None or position_of(item) < query.cursor)
     )
 
 
-def _may_be_in_doubt(item: Listed, wanted: bool) -> bool:
-    if "doubt" in item.labels:
-        return (item.labels["doubt"] == "yes") == wanted
-    return not wanted or item.labels["code"] != "none"
+def _matches(call: Record, query: CallsQuery) -> bool:
+    return (
+        query.in_doubt in (None, call.is_in_doubt)
+        and query.outcome in (None, outcome_of(call))
+        and query.q in (None, call.id, call.caller.request_id.lower())
+        and (query.user or "") in call.caller.email.lower()
+    )
 
 
 def _seconds(moment: datetime | None, default: float) -> float:

@@ -20,8 +20,9 @@ from ...api.admin import (
 from ...errors import Problem
 from ...operations.erasure import erase_user
 from ...operations.explain import explain
-from ...operations.finder import describe_call, find_calls
+from ...operations.finder import find_calls
 from ...operations.resolution import resolve_call
+from ...operations.summary import describe_call
 from ...telemetry import audit
 from ...text import is_one_line
 from ..http import Reply, Request, route
@@ -59,15 +60,17 @@ async def list_calls(request: Request, query: CallsQuery) -> CallPage:
 
 @route("GET", "api/v1/admin/calls/{id}", {200: CallSummary}, access="admin")
 async def get_call_timeline(request: Request, query: ContentQuery) -> CallSummary:
-    """Who made a durable call, and what became of each attempt."""
-    return await describe_call(request.gateway, request.caller, request.param("id"), with_content=query.content)
+    """What became of a durable call, what to do about it, and its timeline."""
+    return await describe_call(
+        request.gateway, request.caller, request.param("id"), with_content=query.content, quotes=query.quotes
+    )
 
 
 @route("POST", "api/v1/admin/calls/{id}/resolution", {200: CallSummary}, access="admin")
 async def resolve_doubt(request: Request, body: ResolutionRequest) -> CallSummary:
     """Say whether a call in doubt ran. It takes the call off the list, and lets the model make it again."""
     await resolve_call(request.gateway, request.caller, request.param("id"), body)
-    return await describe_call(request.gateway, request.caller, request.param("id"), with_content=False)
+    return await describe_call(request.gateway, request.caller, request.param("id"))
 
 
 @route("DELETE", "api/v1/admin/users/{email}", {200: Erasure}, access="admin")
