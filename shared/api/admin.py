@@ -31,6 +31,17 @@ class RegistryRow:
     status: Condition
     tool_count: int
     error: str | None
+    fix: str | None
+    warnings: list[str]
+    held_count: int
+    """Its tools that are held for review. `tool_count` includes them."""
+
+
+class RegistryQuery(ForgivingQuery):
+    lenient: Flag = Field(
+        False,
+        description="Give the last good rows if the source fails, and a row for each duplicate.",
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +51,8 @@ class RegistryList:
     read_only: str | None
     """Why it cannot be changed through the gateway, if it cannot."""
     servers: list[RegistryRow]
+    source_error: str | None
+    """If there is one, the rows are those of the last good reading."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -247,3 +260,57 @@ class HeldTools:
 class AcceptRequest(Body):
     tool: str
     digest: str
+
+
+class OverviewQuery(ForgivingQuery):
+    hours: Annotated[int, Field(ge=1, le=168), must_be("a whole number from 1 to 168")] = 24
+
+
+@dataclass(frozen=True, slots=True)
+class ChangedTools:
+    server: str
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class CallsInDoubt:
+    count: int
+    calls: list[CallSummary]
+    """The newest ten, as with `quotes=false`."""
+
+
+@dataclass(frozen=True, slots=True)
+class QuotaUse:
+    server: str
+    scope: str
+    used: int
+    limit: int
+    renews_at: str
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryBucket:
+    """The durable calls that were made from `start` until the next one's."""
+
+    start: str
+    completed: int = 0
+    tool_error: int = 0
+    failed: int = 0
+    in_doubt: int = 0
+    cancelled: int = 0
+    open: int = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Overview:
+    source_error: str | None
+    servers: list[RegistryRow]
+    """Those that are unavailable, stale or invalid, or have warnings."""
+    changed: list[ChangedTools]
+    in_doubt: CallsInDoubt
+    awaiting_approval: int
+    awaiting_input: int
+    quotas: list[QuotaUse]
+    history: list[HistoryBucket]
+    store_error: str | None
+    """If there is one, no call has been counted."""

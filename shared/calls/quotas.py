@@ -4,11 +4,13 @@ With Redis, its count decides. Each instance also counts its own calls in memory
 when Redis fails.
 """
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 
 from .. import jsontext
 from ..errors import Problem
@@ -29,6 +31,8 @@ type QuotaField = Literal["CallQuota", "UserCallQuota"]
 
 _RECEIPT_SECONDS = 60
 """Longer than a call takes from its admission to the store."""
+_NEARLY_PERCENT = 80
+_MOST_USERS_WATCHED = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,10 +45,23 @@ class Balance:
 
 
 @dataclass(frozen=True, slots=True)
+class NearlySpent:
+    server: str
+    owner: str | None
+    """None for the quota that all users share."""
+    used: int
+    limit: int
+    seconds_left: int
+
+
+@dataclass(frozen=True, slots=True)
 class _Account:
     field: QuotaField
     quota: Quota
     counter: Counter
+
+    def is_nearly_spent(self, used: int) -> bool:
+        return used * 100 >= self.counter.limit * _NEARLY_PERCENT
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +77,8 @@ class Quotas:
         self._ledger = ledger
         self._spending: SingleFlight[None] = SingleFlight()
         self._receipts: TTLCache[tuple[str, str], _Receipt] = TTLCache(10_000, _RECEIPT_SECONDS)
+        self._watched: LRUCache[tuple[str, str], None] = LRUCache(_MOST_USERS_WATCHED)
+        """Each server and owner whose own quota this instance has seen nearly spent. Counters cannot be listed."""
 
     async def spend(self, prepared: Prepared, *, may_be_stored: bool) -> None:
         """Count the call against both quotas; or against neither, and raise `quota_exceeded`.
@@ -106,17 +125,42 @@ class Quotas:
         except RedisDown:
             return await read(await self._counters.memory(), False)
 
+    async def nearly_spent(self, entries: Iterable[Entry]) -> list[NearlySpent]:
+        """Of every shared quota, and of the users' own that are being watched. It spends nothing."""
+        found = []
+        for entry in (entry for entry in entries if entry.enabled):
+            for owner in (None, *(owner for server, owner in self._watched if server == entry.id)):
+                field = "UserCallQuota" if owner else "CallQuota"
+                for account in (each for each in self._accounts(entry, owner or "") if each.field == field):
+                    used, seconds = await self._use_of(account)
+                    if account.is_nearly_spent(used):
+                        found.append(NearlySpent(entry.id, owner, used, account.counter.limit, seconds))
+                    elif owner:
+                        self._watched.pop((entry.id, owner), None)
+        return found
+
+    async def _use_of(self, account: _Account) -> tuple[int, int]:
+        try:
+            return await self._counters.on_redis(partial(_use, account=account))
+        except RedisDown:
+            return await _use(await self._counters.memory(), account)
+
     async def _spend(self, call: Record, entry: Entry) -> None:
         if (call.server, call.id) not in self._receipts:
             self._receipts[call.server, call.id] = await self._charge(entry, call.caller.owner)
 
     async def _charge(self, entry: Entry, owner: str) -> _Receipt:
+        def watch(account: _Account) -> None:
+            if account.field == "UserCallQuota":
+                self._watched[entry.id, owner] = None
+
         accounts, memory = self._accounts(entry, owner), await self._counters.memory()
         try:
-            spent, is_shared = await self._counters.on_redis(lambda redis: _take(redis, accounts)), True
+            spent, is_shared = await self._counters.on_redis(lambda redis: _take(redis, accounts, watch)), True
         except RedisDown:
-            spent, is_shared = await _take(memory, accounts), False
+            spent, is_shared = await _take(memory, accounts, watch), False
         if spent:
+            watch(spent[0])
             raise _exceeded(entry, *spent)
         if is_shared:
             await _add(memory, accounts, 1)
@@ -137,17 +181,27 @@ class Quotas:
         return accounts
 
 
-async def _take(storage: "Storage", accounts: list[_Account]) -> tuple[_Account, int] | None:
+async def _take(
+    storage: "Storage", accounts: list[_Account], on_nearly_spent: Callable[[_Account], None]
+) -> tuple[_Account, int] | None:
     """Take a call from every account; or from none, and return the one that is spent and the seconds to wait."""
     spent = [each for each in accounts if not await _remaining(storage, each)]
     if not spent:
         for index, account in enumerate(accounts):
-            if await account.counter.add(storage, 1) > account.counter.limit:  # Another call has taken the last.
+            used = await account.counter.add(storage, 1)
+            if account.is_nearly_spent(used):
+                on_nearly_spent(account)
+            if used > account.counter.limit:  # Another call has taken the last.
                 await _add(storage, accounts[: index + 1], -1)
                 spent = [account]
                 break
     waits = [(each, await each.counter.seconds_left(storage)) for each in spent]
     return max(waits, key=lambda wait: wait[1], default=None)
+
+
+async def _use(storage: "Storage", account: _Account) -> tuple[int, int]:
+    """The calls that have been counted, and the seconds until their window ends."""
+    return account.counter.limit - await _remaining(storage, account), await account.counter.seconds_left(storage)
 
 
 async def _remaining(storage: "Storage", account: _Account) -> int:

@@ -16,9 +16,11 @@ from .output import (
     plain,
     pretty,
     print_json,
+    print_servers,
     print_table,
     say,
     say_how_to_connect,
+    say_source_error,
     say_unavailable,
     summary,
 )
@@ -61,12 +63,20 @@ def servers(
 ) -> None:
     """List your servers, and how each is doing."""
     with target.client(as_admin=every) as client:
-        listed = client.request("GET", "admin/servers" if every else "servers")
+        listed = (
+            client.request("GET", "admin/servers", query={"lenient": True})
+            if every
+            else client.request("GET", "servers")
+        )
     if target.json:
         print_json(listed)
+    elif every:
+        say_source_error(listed["source_error"])
+        print_servers(listed["servers"])
     else:
         rows = [(each["id"], each["status"], each["tool_count"], each["error"]) for each in listed["servers"]]
         print_table(("Server", "Status", "Tools", "Error"), rows)
+    raise typer.Exit(bool(listed.get("source_error")))
 
 
 @commands.command()

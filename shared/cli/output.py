@@ -53,6 +53,22 @@ def say_unavailable(servers: "Iterable[Unavailable]") -> None:
             say_how_to_connect(down.server)
 
 
+def print_servers(servers: list[dict[str, Any]]) -> None:
+    """The rows of `admin/servers`."""
+    rows = [(each["id"], each["status"], each["tool_count"], each["held_count"], each["error"]) for each in servers]
+    print_table(("Server", "Status", "Tools", "Held", "Error"), rows)
+    for each in servers:
+        if each["fix"]:
+            say(f"Fix for {each['id']}: {each['fix']}")
+        for warning in each["warnings"]:
+            say(f"Warning for {each['id']}: {warning}")
+
+
+def say_source_error(error: str | None) -> None:
+    if error:
+        say(f"The registry cannot be read, so its last good reading is in use: {error}")
+
+
 def say_how_to_connect(server: str | None) -> None:
     say(f"To sign in: tool-gateway connect {server or 'SERVER'}")
 

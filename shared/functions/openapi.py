@@ -86,10 +86,15 @@ def _parameters(route: Route) -> list[Object]:
     if route.query:
         model = route.query.model_json_schema()
         for name, schema in model["properties"].items():
-            # A query has no null, and nowhere to keep definitions.
-            inner = schema.pop("anyOf", [{}])[0] | model.get("$defs", {}).get(
-                schema.pop("$ref", "").rpartition("/")[2], {}
-            )
-            given = {key: value for key, value in (inner | schema).items() if value is not None}
-            parameters.append({"name": name, "in": "query", "schema": given})
+            parameters.append({"name": name, "in": "query", "schema": _inlined(schema, model.get("$defs", {}))})
     return parameters
+
+
+def _inlined(schema: Object, definitions: Object) -> Object:
+    """A query has no null, and nowhere to keep definitions. Its only unions are of enums."""
+    choices = [each for each in schema.get("anyOf", [schema]) if each.get("type") != "null"]
+    choices = [definitions[each["$ref"].rpartition("/")[2]] if "$ref" in each else each for each in choices]
+    whole = choices[0] | schema
+    if "enum" in whole:
+        whole["enum"] = list(dict.fromkeys(word for each in choices for word in each["enum"]))
+    return {key: value for key, value in whole.items() if value is not None and key not in ("anyOf", "$ref")}

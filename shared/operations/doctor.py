@@ -14,56 +14,18 @@ from ..catalog.listing import Listing, list_server
 from ..catalog.refresh import TIMER_TIMEOUT_SECONDS, timer_timeout
 from ..catalog.rule_faults import faults_in_server, unsettled_writes
 from ..catalog.snapshot import is_shared
-from ..catalog.tools import build_server, unmatched_rules
+from ..catalog.tools import build_server
 from ..errors import Problem
 from ..gateway import Gateway
 from ..pacing import paced
 from ..registry import Entry, RegistryError, check_entries
-from ..registry.versions import VERSIONS
 from ..store import StoreError
 from ..upstream import Cause, Fault
+from .advice import CORRECT_THE_ENTRY, CORRECT_THE_RULE, fix_for, guessed_reads, listing_faults
 from .damage import check_documents
 from .explain import identity_of
 from .relaying import relay_advice
 from .webhook import check_webhook
-
-_SET_THE_VARIABLE = "Give the variable a value, or take it out of the entry."
-_CORRECT_THE_RULE = "Correct the rule in the entry's Tools."
-_CHECK_ACCESS = "Check AuthEnabled, Scope and Headers, and that the server grants the gateway's identity a role."
-_FIXES: dict[str | None, str] = {
-    Cause.MISSING_VARIABLE: _SET_THE_VARIABLE,
-    Cause.MISSING_USER_VARIABLE: _SET_THE_VARIABLE,
-    Cause.BAD_URL: "Give the variable in Url a value that makes it an address, or take it out.",
-    Cause.BLOCKED: "Use an HTTPS address that is public, or name the host in MCP_ALLOWED_HOSTS or MCP_PRIVATE_HOSTS.",
-    Cause.NO_SCOPE: "Set Scope in the entry, or MCP_DEFAULT_SCOPE.",
-    Cause.NO_TOKEN: "Check Scope, and that the gateway's identity (locally, `az login`) can get a token for it.",
-    Cause.NO_CLIENT: "For obo, set GATEWAY_CLIENT_ID. For oauth, register the gateway there and set OAuthClientId.",
-    Cause.SIGN_IN: "Sign in with `tool-gateway connect`; or, for obo, grant consent and call with your own token.",
-    Cause.SCOPE_NOT_GRANTED: "Have the authorization server grant that scope, then sign out and in again.",
-    Cause.TOKEN_REJECTED: _CHECK_ACCESS,
-    Cause.FORBIDDEN: _CHECK_ACCESS,
-    Cause.SIGN_IN_PAGE: "Have the server take bearer tokens in place of a person's sign-in, and set AuthEnabled.",
-    Cause.NO_ENDPOINT: "Correct the path in Url. Streamable HTTP servers usually answer at /mcp.",
-    Cause.REDIRECTED: "Set Url to the address that the server redirects to.",
-    Cause.OLD_TRANSPORT: "Set Url to the server's Streamable HTTP endpoint, often /mcp; if it has none, upgrade it.",
-    Cause.UNKNOWN_VERSION: f"Upgrade the gateway, or have the server speak one of {', '.join(VERSIONS)}.",
-    Cause.NAME_NOT_FOUND: "Correct the host in Url. For a private name, link its private DNS zone to the network.",
-    Cause.CONNECTION_REFUSED: "Start the server, or correct the port in Url.",
-    Cause.CONNECT_TIMEOUT: "Look for a firewall that drops the connection. If a proxy is the way out, check MCP_PROXY.",
-    Cause.UNREACHABLE: "Start the server, or correct the host and port in Url; check DNS and firewalls.",
-    Cause.CUT: "Look at the server's own log. It may want https in Url, or a client certificate.",
-    Cause.UNTRUSTED_ISSUER: "Have the server send its whole chain, or add its authority to the file in SSL_CERT_FILE.",
-    Cause.SELF_SIGNED: "Give the server a certificate from an authority, or add its own to the file in SSL_CERT_FILE.",
-    Cause.CERTIFICATE_EXPIRED: "Renew the server's certificate. If its dates are right, check the gateway's clock.",
-    Cause.WRONG_HOST_NAME: "Use a name in Url that the certificate has, or reissue it with that alternative name.",
-    Cause.NO_KEY_IDENTIFIER: "Reissue it with an Authority Key Identifier, by an issuer with a Subject Key Identifier.",
-    Cause.NOT_TLS: "Correct the port in Url, or turn TLS on at the server. Plain http is only for a local run.",
-    Cause.CLIENT_CERTIFICATE: "The gateway has none. Have the server take a token or a key in its place.",
-    Cause.TLS: "Check that the server has TLS 1.2 or later with a sound certificate, and wants no client certificate.",
-    Cause.PROXY_UNREACHABLE: "Start the proxy, or correct the scheme, host and port in MCP_PROXY.",
-    Cause.PROXY_CREDENTIALS: "Put the proxy's user and password in MCP_PROXY, percent-encoded.",
-    Cause.PROXY_REFUSED: "Have the proxy allow CONNECT to the host and port in Url, and check that it can reach them.",
-}
 
 
 async def probe(gateway: Gateway, entry: Entry, caller: Caller) -> Probe:
@@ -76,7 +38,9 @@ async def probe(gateway: Gateway, entry: Entry, caller: Caller) -> Probe:
         for each in server.tools.values()
     ]
     error = "; ".join(faults_in_server(server)) or None
-    return Probe(not error, error, error and _CORRECT_THE_RULE, tools, [*_faults(server), *_advice(gateway, server)])
+    return Probe(
+        not error, error, error and CORRECT_THE_RULE, tools, [*listing_faults(server), *_advice(gateway, server)]
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,27 +61,16 @@ async def _try(gateway: Gateway, entry: Entry, caller: Caller) -> Server | Failu
     except Fault as fault:
         listing = Listing().failed(fault.failed.message, fault.failed.cause)
     if listing.error:
-        return Failure(listing.error, _FIXES.get(listing.cause, "Look at the server's own log."), listing.cause)
+        return Failure(listing.error, fix_for(listing.cause), listing.cause)
     public = names.assign({}, [(entry, tool["name"]) for tool in listing.tools], bare=settings.bare_names)
     return build_server(entry, listing, public, settings, None)
-
-
-def _faults(server: Server) -> list[str]:
-    found = [f"the tool {each.tool} is left out: {each.reason}" for each in server.listing.omitted]
-    return found + [f"the rule {rule!r} matches no tool" for rule in unmatched_rules(server.entry, server.listing)]
 
 
 def _advice(gateway: Gateway, server: Server) -> list[str]:
     writes = ", ".join(unsettled_writes(server))
     need_a_person = f"these writes have neither IdempotencyKey nor Verify, so a lost answer needs a person: {writes}"
     relaying = relay_advice(server.entry, gateway.upstreams.of(server.entry).connection.capabilities)
-    return [*_guesses(server), *([need_a_person] if writes else []), *relaying]
-
-
-def _guesses(server: Server) -> list[str]:
-    guessed = ", ".join(tool.own_name for tool in server.tools.values() if tool.escapes_approval_by_guess)
-    advice = "give each an Effect in the entry's Tools, or turn MCP_GUESS_EFFECTS off"
-    return [f"only their names make these reads, which need no approval: {guessed} ({advice})"] if guessed else []
+    return [*guessed_reads(server), *([need_a_person] if writes else []), *relaying]
 
 
 async def diagnose(gateway: Gateway, caller: Caller) -> list[Check]:
@@ -134,7 +87,7 @@ async def diagnose(gateway: Gateway, caller: Caller) -> list[Check]:
             Check("registry", False, str(error), f"Mend {source.name}. Until then the last good registry is used."),
         ]
     checks.append(Check("registry", True, f"{len(registry.entries)} servers in {source.name}"))
-    checks += [Check(f"entry {each.name}", False, each.reason, "Correct the entry.") for each in registry.rejected]
+    checks += [Check(f"entry {each.name}", False, each.reason, CORRECT_THE_ENTRY) for each in registry.rejected]
     checks += [Check("entry", False, warning, "Add `roles` to the entry.") for warning in registry.warnings]
     checks += [Check("entry", True, notice) for notice in registry.notices]
     enabled = [entry for entry in registry.entries.values() if entry.enabled]
@@ -200,9 +153,9 @@ async def _listing(gateway: Gateway, entry: Entry, caller: Caller) -> Check:
         return Check(name, False, server.error, server.fix)
     served = (await gateway.snapshots.current()).servers.get(entry.id)
     if served and served.listing.cause == Cause.OVERSIZED and served.listing.error:
-        return Check(name, False, served.listing.error, "Have it list fewer or smaller tools, or disable a server.")
+        return Check(name, False, served.listing.error, fix_for(Cause.OVERSIZED))
     found, fix = [f"{len(server.tools)} tools", *filter(None, [identity_of(entry)])], None
-    if faults := [*_faults(server), *faults_in_server(server)]:
+    if faults := [*listing_faults(server), *faults_in_server(server)]:
         found, fix = faults, "Correct the tool on its server, or the rule in the entry's Tools."
     elif entry.pinned and (held := await _held(gateway, entry)):
         found, fix = [f"held for review: {', '.join(held)}"], "Review the changes with `tool-gateway pins`."
@@ -222,7 +175,7 @@ async def _signed_out(gateway: Gateway, entry: Entry, caller: Caller, failure: F
             return Check(name, False, failure.error, failure.fix)
         await gateway.keyring.on_behalf.assertion.get()
     except Fault as fault:
-        fix = _FIXES.get(fault.failed.cause, "")
+        fix = fix_for(fault.failed.cause)
         if fault.failed.cause is Cause.NO_TOKEN and entry.user_auth == "oauth":
             fix = "Check that the server is up, and publishes its protected resource metadata."
         return Check(name, False, fault.failed.message, fix)

@@ -29,6 +29,7 @@ class Rejected:
     reason: str
     roles: frozenset[str] = frozenset()
     """Who, besides admins, would have seen the server and may be told why they do not."""
+    document: Any = field(default=None, repr=False, compare=False)
 
     @property
     def id(self) -> str:
@@ -44,6 +45,11 @@ class Registry:
     """Of entries that nobody can use."""
     notices: list[str] = field(default_factory=list)
     """Of entries that may work."""
+
+    def remarks_on(self, entry: Entry) -> list[str]:
+        """Its warnings and notices, without its name."""
+        name = f"{entry.name}: "
+        return [each.removeprefix(name) for each in (*self.warnings, *self.notices) if each.startswith(name)]
 
 
 def value_of(document: Any, key: str) -> Any:
@@ -83,7 +89,7 @@ def check_each(registry: Registry, documents: list[Any], environment: str) -> It
         try:
             _add(registry, document)
         except ValueError as error:
-            registry.rejected.append(Rejected(name, one_line(str(error)), _audience(document)))
+            registry.rejected.append(Rejected(name, one_line(str(error)), _audience(document), document))
         yield
 
 

@@ -185,3 +185,9 @@ async def test_a_search_reads_only_so_many_records_a_page(launch, server, store,
     assert await found(gateway, user="maria.lopez@example.com", partial=True) == [hers]
     assert await found(gateway, q=hers) == [hers]
     assert hers in (await cli("calls", "--by", "maria", "--url", gateway.url)).stdout
+
+
+async def test_openapi_lists_every_code_that_can_be_searched_for(gateway):
+    parameters = (await gateway.get("openapi.json", {}))["paths"]["/api/v1/admin/calls"]["get"]["parameters"]
+    (code,) = (each["schema"] for each in parameters if each["name"] == "code")
+    assert {"outcome_unknown", "invalid_arguments"} <= set(code["enum"])

@@ -14,6 +14,8 @@ from ...api.admin import (
     ExplainRequest,
     Explanation,
     HeldTools,
+    Overview,
+    OverviewQuery,
     Probe,
     ResolutionRequest,
 )
@@ -21,6 +23,7 @@ from ...errors import Problem
 from ...operations.erasure import erase_user
 from ...operations.explain import explain
 from ...operations.finder import find_calls
+from ...operations.overview import overview
 from ...operations.resolution import resolve_call
 from ...operations.summary import describe_call
 from ...telemetry import audit
@@ -50,6 +53,12 @@ async def run_doctor(request: Request) -> Diagnosis:
     from ...operations.doctor import diagnose
 
     return Diagnosis(await diagnose(request.gateway, request.caller))
+
+
+@route("GET", "api/v1/admin/overview", {200: Overview}, access="admin")
+async def get_overview(request: Request, query: OverviewQuery) -> Overview:
+    """What needs a person, and the durable calls of the last `hours` by outcome. It asks no server."""
+    return await overview(request.gateway, request.caller, query.hours)
 
 
 @route("GET", "api/v1/admin/calls", {200: CallPage}, access="admin")

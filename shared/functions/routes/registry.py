@@ -1,7 +1,8 @@
 """The registry, for admins."""
 
-from ...api.admin import EntryRequest, RegistryList, RegistryRow, RegistryState
+from ...api.admin import EntryRequest, RegistryList, RegistryQuery, RegistryState
 from ...jsontext import Object
+from ...operations.servers import list_servers
 from ...registry.editor import etag_of
 from ...registry.masking import masked
 from ...telemetry import audit
@@ -11,12 +12,9 @@ _ONE = "api/v1/admin/servers/{id}"
 
 
 @route("GET", "api/v1/admin/servers", {200: RegistryList}, access="admin")
-async def list_entries(request: Request) -> RegistryList:
+async def list_entries(request: Request, query: RegistryQuery) -> RegistryList:
     """Every entry of this environment, as its source has it now, with secrets hidden."""
-    gateway = request.gateway
-    documents, index = await gateway.editor.documents(), await gateway.snapshots.current()
-    rows = [RegistryRow(name, etag_of(each), masked(each), *index.condition(name)) for name, each in documents.items()]
-    return RegistryList(gateway.snapshots.source.name, gateway.settings.environment, gateway.editor.why_read_only, rows)
+    return await list_servers(request.gateway, lenient=query.lenient)
 
 
 @route("GET", _ONE, {200: EntryRequest}, access="admin")

@@ -1,0 +1,95 @@
+"""How each entry of the registry is doing, with no server asked."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from ..api.admin import RegistryList, RegistryRow
+from ..catalog.rule_faults import faults_in_entry, faults_in_server
+from ..catalog.snapshot import Index
+from ..gateway import Gateway
+from ..pacing import paced
+from ..registry import Entry, Registry, RegistryError, Rejected, check_entries
+from ..registry.editor import etag_of
+from ..registry.entries import by_id
+from ..registry.masking import masked
+from ..store import StoreError
+from .advice import CORRECT_THE_ENTRY, fix_for, guessed_reads, listing_faults
+from .relaying import relay_advice
+
+_PINS_SECONDS = 2
+
+
+async def list_servers(gateway: Gateway, *, lenient: bool) -> RegistryList:
+    """Unless `lenient`, it has one row an id and fails with its source, since `registry apply` plans from it."""
+    source, index, source_error = gateway.snapshots.source, await gateway.snapshots.current(), None
+    try:
+        documents = await source.read()
+    except RegistryError as error:
+        if not lenient:
+            raise
+        documents, source_error = index.documents, str(error)
+    rows = await server_rows(gateway, index, documents, with_duplicates=lenient)
+    return RegistryList(source.name, gateway.settings.environment, gateway.editor.why_read_only, rows, source_error)
+
+
+async def server_rows(
+    gateway: Gateway, index: Index, documents: list[Any], *, with_duplicates: bool
+) -> list[RegistryRow]:
+    """`documents` may be newer than the index, which has each server's health."""
+    environment = gateway.settings.environment
+    registry = index.registry if documents == index.documents else check_entries(documents, environment)
+    in_use, held = by_id(documents, environment), await _held_counts(gateway, index)
+    rows = []
+    async for name, document in paced(in_use.items(), "servers"):
+        status, tool_count, error = index.condition(name)
+        if name not in index.registry.entries and name not in registry.entries:
+            status, error = "invalid", next((each.reason for each in registry.rejected if each.id == name), error)
+        fix = CORRECT_THE_ENTRY if status == "invalid" else _fix(index, name) if error else None
+        entry = registry.entries.get(name)
+        warnings = _warnings(index, registry, entry) if entry and entry.enabled else []
+        health = (status, tool_count, error, fix, warnings, held.get(name, 0))
+        rows.append(RegistryRow(name, etag_of(document), masked(document), *health))
+    if with_duplicates:
+        shown = in_use.keys() - registry.entries.keys()  # Of each of these, the first that was rejected has its row.
+        for rejected in registry.rejected:
+            if rejected.id in shown:
+                shown.remove(rejected.id)
+            else:
+                rows.append(_left_out(rejected))
+    return rows
+
+
+def _left_out(rejected: Rejected) -> RegistryRow:
+    document = rejected.document if isinstance(rejected.document, dict) else {}
+    return RegistryRow(
+        rejected.id, etag_of(document), masked(document), "invalid", 0, rejected.reason, CORRECT_THE_ENTRY, [], 0
+    )
+
+
+def _fix(index: Index, server_id: str) -> str:
+    server = index.servers.get(server_id)
+    if server and server.listing.checked_at:
+        return fix_for(server.listing.cause)
+    return "Wait for the next refresh, or run `tool-gateway registry refresh`."
+
+
+def _warnings(index: Index, registry: Registry, entry: Entry) -> list[str]:
+    found = registry.remarks_on(entry)
+    server = index.servers.get(entry.id)
+    if server and not server.listing.error:
+        found += [*listing_faults(server), *faults_in_server(server), *guessed_reads(server)]
+    else:
+        found += faults_in_entry(entry)
+    return found + [each.removeprefix("warning: ") for each in relay_advice(entry, ())]
+
+
+async def _held_counts(gateway: Gateway, index: Index) -> dict[str, int]:
+    """A server that is listed for each user is not in the snapshot, so its pins are read, if the store answers."""
+    counts = {name: len(server.listing.held) for name, server in index.servers.items()}
+    with suppress(StoreError, TimeoutError):
+        async with asyncio.timeout(_PINS_SECONDS):
+            for entry in index.registry.entries.values():
+                if entry.pinned and entry.enabled and entry.id not in counts:
+                    counts[entry.id] = len(await gateway.pins.held(entry.id))
+    return counts
