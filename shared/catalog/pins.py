@@ -83,8 +83,8 @@ class Pins:
             for name, form in sorted(pins.held.items())
         ]
 
-    async def accept(self, server_id: str, tool: str, digest: str) -> None:
-        """The digest makes sure that what is accepted is what was reviewed."""
+    async def accept(self, server_id: str, tool: str, digest: str) -> bool:
+        """False if it had been accepted already. The digest makes sure that what is accepted is what was reviewed."""
 
         def accept(pins: PinSet | None) -> PinSet | None:
             if pins and digest in map(jsontext.digest, pins.accepted.get(tool, ())):
@@ -95,7 +95,7 @@ class Pins:
             held = {name: form for name, form in pins.held.items() if name != tool}
             return replace(pins, accepted=pins.accepted | {tool: forms}, held=held)
 
-        await self.documents.change(server_id, accept, await self.documents.read(server_id))
+        return (await self.documents.change(server_id, accept, await self.documents.read(server_id)))[1]
 
 
 def _unaccepted(offered: dict[str, Object], pins: PinSet) -> dict[str, Object]:

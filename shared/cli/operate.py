@@ -219,11 +219,13 @@ def pins(
     with target.client(as_admin=True) as client:
         held = client.request("GET", "admin/pins")["tools"]
         if accept:
-            if not (held := [each for each in held if _change_name(each) == accept]):
-                fail("That change is not waiting for review. It may have changed again.", as_json=target.json)
-            client.request(
-                "POST", f"admin/pins/{held[0]['server']}", {"tool": held[0]["tool"], "digest": held[0]["digest"]}
-            )
+            server, _, rest = accept.partition("/")
+            tool, _, digest = rest.rpartition("/")
+            if not (server and tool and digest):
+                fail("Name the change as `tool-gateway pins` does: SERVER/TOOL/DIGEST.", as_json=target.json)
+            change = {"tool": tool, "digest": digest}
+            client.request("POST", f"admin/pins/{quote(server, safe='')}", change)  # Harmless if it is a repeat.
+            held = [each for each in held if _change_name(each) == accept] or [{"server": server, **change}]
     if target.json:
         print_json({"accepted" if accept else "tools": held})
     elif accept or not held:

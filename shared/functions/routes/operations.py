@@ -102,12 +102,12 @@ async def list_held_tools(request: Request) -> HeldTools:
 
 @route("POST", "api/v1/admin/pins/{id}", {204: None}, access="admin")
 async def accept_tool(request: Request, body: AcceptRequest) -> Reply:
-    """Accept a held tool of this server, in the form that has this digest."""
+    """Accept a held tool of this server, in the form that has this digest. The same again is harmless."""
     gateway, server = request.gateway, request.param("id")
     if server not in (await gateway.snapshots.current()).registry.entries:
         raise Problem("unknown_server", "There is no server with that id.")
-    await gateway.pins.accept(server, body.tool, body.digest)
-    audit("pin", **request.caller.facts(), server=server, tool=body.tool, digest=body.digest, outcome="accepted")
+    if await gateway.pins.accept(server, body.tool, body.digest):
+        audit("pin", **request.caller.facts(), server=server, tool=body.tool, digest=body.digest, outcome="accepted")
     gateway.personal.forget(server)
     await gateway.snapshots.refresh(everything=True)
     return Reply(status=204)
