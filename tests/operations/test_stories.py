@@ -1,5 +1,6 @@
 """What an admin is told of a call, and how they find it."""
 
+import asyncio
 import json
 import shutil
 from pathlib import Path
@@ -191,3 +192,29 @@ async def test_openapi_lists_every_code_that_can_be_searched_for(gateway):
     parameters = (await gateway.get("openapi.json", {}))["paths"]["/api/v1/admin/calls"]["get"]["parameters"]
     (code,) = (each["schema"] for each in parameters if each["name"] == "code")
     assert {"outcome_unknown", "invalid_arguments"} <= set(code["enum"])
+
+
+async def test_a_call_is_checking_while_its_verify_looks(checked, server):  # noqa: F811
+    gateway = await checked({"AfterSeconds": 60})
+    server.script.append(do.status(500))
+    call = await gateway.call(WRITE, {"n": 1}, wait_seconds=0)
+    await eventually(lambda: found(gateway, outcome="checking"))
+    assert "do not make it again" in (await told(gateway, call))["story"]
+
+
+@pytest.mark.parametrize(("is_error", "outcome"), [(False, "ran"), (True, "tool_error")])
+async def test_a_late_result_settles_a_cancelled_write(launch, gateway, server, is_error, outcome):
+    async def late(seen):
+        arrived.set()
+        await cancelled.wait()
+        return seen.reply({"content": [], "isError": is_error})
+
+    arrived, cancelled = asyncio.Event(), asyncio.Event()
+    server.script.append(late)
+    call = await gateway.call(WRITE, wait_seconds=0)
+    await arrived.wait()
+    elsewhere = await launch(parts={"roles": ["http"]})
+    await elsewhere.send("DELETE", f"calls/{call['id']}")
+    cancelled.set()
+    await eventually(lambda: found(gateway, outcome=outcome), 10)
+    assert kinds(await told(gateway, call))[-2:] == ["ended", "resolution"]
