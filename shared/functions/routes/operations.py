@@ -14,14 +14,18 @@ from ...api.admin import (
     ExplainRequest,
     Explanation,
     HeldTools,
+    Overview,
+    OverviewQuery,
     Probe,
     ResolutionRequest,
 )
 from ...errors import Problem
 from ...operations.erasure import erase_user
 from ...operations.explain import explain
-from ...operations.finder import describe_call, find_calls
+from ...operations.finder import find_calls
+from ...operations.overview import overview
 from ...operations.resolution import resolve_call
+from ...operations.summary import describe_call
 from ...telemetry import audit
 from ...text import is_one_line
 from ..http import Reply, Request, route
@@ -51,6 +55,12 @@ async def run_doctor(request: Request) -> Diagnosis:
     return Diagnosis(await diagnose(request.gateway, request.caller))
 
 
+@route("GET", "api/v1/admin/overview", {200: Overview}, access="admin")
+async def get_overview(request: Request, query: OverviewQuery) -> Overview:
+    """What needs a person, and the durable calls of the last `hours` by outcome. It asks no server."""
+    return await overview(request.gateway, request.caller, query.hours)
+
+
 @route("GET", "api/v1/admin/calls", {200: CallPage}, access="admin")
 async def list_calls(request: Request, query: CallsQuery) -> CallPage:
     """Durable calls, newest first, without their arguments or results."""
@@ -59,15 +69,17 @@ async def list_calls(request: Request, query: CallsQuery) -> CallPage:
 
 @route("GET", "api/v1/admin/calls/{id}", {200: CallSummary}, access="admin")
 async def get_call_timeline(request: Request, query: ContentQuery) -> CallSummary:
-    """Who made a durable call, and what became of each attempt."""
-    return await describe_call(request.gateway, request.caller, request.param("id"), with_content=query.content)
+    """What became of a durable call, what to do about it, and its timeline."""
+    return await describe_call(
+        request.gateway, request.caller, request.param("id"), with_content=query.content, quotes=query.quotes
+    )
 
 
 @route("POST", "api/v1/admin/calls/{id}/resolution", {200: CallSummary}, access="admin")
 async def resolve_doubt(request: Request, body: ResolutionRequest) -> CallSummary:
     """Say whether a call in doubt ran. It takes the call off the list, and lets the model make it again."""
     await resolve_call(request.gateway, request.caller, request.param("id"), body)
-    return await describe_call(request.gateway, request.caller, request.param("id"), with_content=False)
+    return await describe_call(request.gateway, request.caller, request.param("id"))
 
 
 @route("DELETE", "api/v1/admin/users/{email}", {200: Erasure}, access="admin")
@@ -90,12 +102,12 @@ async def list_held_tools(request: Request) -> HeldTools:
 
 @route("POST", "api/v1/admin/pins/{id}", {204: None}, access="admin")
 async def accept_tool(request: Request, body: AcceptRequest) -> Reply:
-    """Accept a held tool of this server, in the form that has this digest."""
+    """Accept a held tool of this server, in the form that has this digest. The same again is harmless."""
     gateway, server = request.gateway, request.param("id")
     if server not in (await gateway.snapshots.current()).registry.entries:
         raise Problem("unknown_server", "There is no server with that id.")
-    await gateway.pins.accept(server, body.tool, body.digest)
-    audit("pin", **request.caller.facts(), server=server, tool=body.tool, digest=body.digest, outcome="accepted")
+    if await gateway.pins.accept(server, body.tool, body.digest):
+        audit("pin", **request.caller.facts(), server=server, tool=body.tool, digest=body.digest, outcome="accepted")
     gateway.personal.forget(server)
     await gateway.snapshots.refresh(everything=True)
     return Reply(status=204)
