@@ -8,6 +8,7 @@ from ..api.admin import CallEvent, EventKind
 from ..api.statuses import CANCELLED, COMPLETED
 from ..calls.checks import BY_CHECK
 from ..calls.record import Record, timestamp
+from ..upstream import Cause
 from .story import approver_of
 
 _MOMENTS: dict[str, tuple[EventKind, str]] = {
@@ -17,6 +18,9 @@ _MOMENTS: dict[str, tuple[EventKind, str]] = {
     "sign_in_over": ("question", "The wait for the user's sign-in ended."),
     "task": ("task", "The server made a task of it."),
 }
+
+_ANSWERED: dict[str, str] = {COMPLETED: "got the tool's answer", Cause.REFUSED: "got an error from the server"}
+"""To an operator, "refused" would say that the tool did not run, which such an error does not prove."""
 
 
 class _Step(NamedTuple):
@@ -54,7 +58,7 @@ def _attempts(call: Record) -> Iterator[_Step]:
         if number == len(call.attempts):
             yield from _untimed(call)
         if each.outcome:
-            how = "got the tool's answer" if each.outcome == COMPLETED else f"ended: {each.outcome.replace('_', ' ')}"
+            how = _ANSWERED.get(each.outcome) or f"ended: {each.outcome.replace('_', ' ')}"
             yield _Step(each.ended_at, "attempt", f"Attempt {number} {how}.")
     if not call.attempts:
         yield from _untimed(call)

@@ -1,4 +1,4 @@
-"""Every page, full and empty, at both widths and in both themes. With SCREENSHOTS set to a folder, it saves each there."""
+"""Every page, full and empty, at both widths and in both themes. SCREENSHOTS names a folder to save them in."""
 
 import os
 import time
@@ -69,7 +69,7 @@ async def test_full(page, console, launch, scripted, authorization):
     gateway = await launch(*entries, parts={"clock": lambda: time.time() - ago * 3600}, **REDIRECT)
     write, maria = f"things__{WRITE}", user("maria.guadalupe.lopez-fernandez@sales.emea.example.com")
     rejected = do.result({"content": [{"type": "text", "text": SCRIPT}], "isError": True})
-    for ago, step in (
+    for hours, step in (
         (9, do.succeed),
         (9, do.succeed),
         (9, rejected),
@@ -77,7 +77,8 @@ async def test_full(page, console, launch, scripted, authorization):
         (5, do.status(403)),
         (1, do.succeed),
         (0, do.run_and_error(-32603, SCRIPT)),
-    ):  # noqa: B007
+    ):
+        ago = hours
         server.script.append(step)
         in_doubt = await gateway.call(write, {"note": SCRIPT}, maria)
     question = {"method": "elicitation/create", "params": {"message": f"Which slot? {SCRIPT}", "requestedSchema": FORM}}

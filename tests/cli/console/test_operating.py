@@ -69,7 +69,7 @@ async def test_search_forgives_or_says_what_it_needs_and_lives_in_the_address(pa
     await console(gateway, "calls")
     await expect(row(page, WRITE)).to_have_count(2)
     await page.get_by_label("Made by").fill("MARIA ")
-    await page.get_by_label("Tool").fill("Create")
+    await page.get_by_role("textbox", name="Tool").fill("Create")
     await page.keyboard.press("Enter")
     await expect(row(page, WRITE)).to_have_count(1)
     await page.get_by_label("Error code").fill("outcome unknown")

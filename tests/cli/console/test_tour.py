@@ -11,6 +11,12 @@ from .conftest import SCRIPT, press, row, status
 pytestmark = pytest.mark.xdist_group("demo")
 
 
+async def fill_in(page, first, second):
+    await page.keyboard.type(first)
+    await page.keyboard.press("Tab")
+    await page.keyboard.type(f"{second}\n")
+
+
 async def test_a_newcomer_tries_a_read_a_write_that_is_rejected_and_one_that_needs_approval(page, stack, tmp_path):
     await page.goto((await in_thread(stack, gateway_process("--demo", cwd=tmp_path))).url)
     await expect(page.get_by_text("Nothing does.")).to_be_visible()
@@ -31,14 +37,14 @@ async def test_a_newcomer_tries_a_read_a_write_that_is_rejected_and_one_that_nee
         await page.screenshot(path=f"{folder}/console.png")
 
     await press(page, "button", "sfdc__ ?create_task")
-    await page.keyboard.type(f"Nobody\t{SCRIPT}\n")
+    await fill_in(page, "Nobody", SCRIPT)
     await expect(status(page)).to_contain_text("There is no account Nobody")
     await press(page, "link", "Calls")
     await expect(row(page, "create_task").locator(".badge.bad")).to_have_text("tool error")
 
     await press(page, "link", "Tools")
     await press(page, "button", "sfdc__ ?apply_discount")
-    await page.keyboard.type("OPP-1\t25\n")
+    await fill_in(page, "OPP-1", "25")
     await expect(status(page)).to_contain_text("It is held")
     await page.get_by_label("Roles").fill("Sales, Manager")
     await page.get_by_label("User", exact=True).fill("sales.manager@example.com")

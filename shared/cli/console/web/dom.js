@@ -21,7 +21,7 @@ export const words = (word) => word.replaceAll("_", " ");
 export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 
 /** A long name may break between its parts, and nowhere else. */
-export const breakable = (text) => text.split(/(?<=__|\/(?!\/))|(?=@)/).map((part) => [part, h("wbr")]);
+export const breakable = (text) => text.split(text.length > 32 ? /(?<=[_.\/](?![_\/]))|(?=@)/ : /(?<=__)|(?=@)/).map((part) => [part, h("wbr")]);
 export const code = (text) => h("code", {}, breakable(text));
 
 /** Local time, as 2026-01-31 09:00:00. */

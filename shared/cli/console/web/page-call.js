@@ -28,7 +28,8 @@ function draw(call, { cancel, resolve, content }) {
       facts({
         "Made by": breakable(call.user),
         Workspace: call.workspace,
-        Server: `${call.server}, where it is ${call.effect === "unknown" ? "of unknown effect" : call.effect === "idempotent" ? "idempotent" : `a ${call.effect}`}`,
+        Server: call.server,
+        Effect: call.effect,
         Error: call.error && h("code", {}, call.error.code),
         "Call id": code(call.id),
         "Request id": call.request_id && code(call.request_id),

@@ -33,7 +33,7 @@ function draw({ source_error, store_error, servers, changed, in_doubt, quotas, h
   const waiting = (number, outcome, what) => h("a", { href: link("calls", { outcome }) }, `${number} for ${what}`);
   return [
     h("h2", {}, "What needs a person"),
-    needs.length ? needs : h("p", { className: "card good" }, "Nothing does. No call is in doubt, and every server is up."),
+    needs.length ? needs : h("p", { className: "card good" }, "Nothing does. No call is in doubt, and no server is down."),
     !store_error && section("Durable calls in the last 24 hours", box("card", chart(history)),
       faint("Waiting now: ", waiting(awaiting_approval, "awaiting_approval", "an approval"), ", and ", waiting(awaiting_input, "awaiting_input", "their user"), ".")),
   ];

@@ -58,7 +58,8 @@ export default function tools(params) {
     if (named) choose(named, who, me, params.call);
     const explained = new Set(found.tools.map((tool) => tool.server));
     const out = [
-      ...found.tools.filter((tool) => !tool.allowed).map((tool) => [code(tool.tool), tool.reason]),
+      ...[...Map.groupBy(found.tools.filter((tool) => !tool.allowed), (tool) => `${tool.server} ${tool.reason}`).values()]
+        .map((alike) => [alike.map((tool) => h("p", {}, code(tool.tool))), alike[0].reason]),
       ...found.servers.filter((each) => each.reason && !explained.has(each.server)).map((each) => [each.server, each.reason]),
     ];
     return [
@@ -109,7 +110,7 @@ function trial(tool, who, me, callId) {
 function trialView({ outcome, rule, message, holds, fixed_arguments, redacted }) {
   return [
     box("title", badge(outcome, VERDICTS[outcome]), faint("The tool was not called.")),
-    message && h("p", {}, message),
+    message && !holds?.length && h("p", {}, message),
     facts({
       Rule: !holds?.length && rule && code(rule),
       "Held for": holds?.length && holds.map((each) => h("p", {}, h("strong", {}, each.approver), ", by ", code(each.rule), each.reason && `: ${each.reason}`)),

@@ -17,11 +17,11 @@ export const serversTable = (servers) =>
   table(["Server", "Health", "Tools", "Roles"], servers.map((each) => [
     [h("strong", {}, field(each.entry, "name") || each.id), faint(breakable(field(each.entry, "url")))],
     [
-      each.status === "ok" && each.warnings.length ? badge("warning") : badge(each.status),
+      badge(each.status !== "ok" ? each.status : each.held_count ? "changed" : each.warnings.length ? "warning" : "ok"),
       [each.error, ...each.warnings].map((text) => text && h("p", {}, text)),
       each.fix && h("p", {}, h("strong", {}, "Fix: "), each.fix),
     ],
-    [h("span", { className: "whole" }, count(each.tool_count, "tool")), each.held_count > 0 && h("p", {}, h("a", { href: link("changes") }, badge("held", `${each.held_count} held for review`)))],
+    [h("span", { className: "whole" }, each.status === "per_user" ? "By user" : count(each.tool_count, "tool")), each.held_count > 0 && h("p", {}, h("a", { href: link("changes") }, badge("held", `${each.held_count} held for review`)))],
     field(each.entry, "roles").replaceAll(/,\s*/g, ", ") || "None",
   ]));
 
