@@ -1,7 +1,10 @@
 """Finding out what happened, and doing something about it."""
 
+import asyncio
 import json
+import re
 
+import pytest
 from playwright.async_api import expect
 
 from ...support import scripted as do
@@ -143,3 +146,41 @@ async def test_a_broken_registry_keeps_its_table_and_each_bad_entry_has_a_row(pa
     await expect(page.get_by_text("The registry cannot be read.")).to_be_visible()
     await expect(page.get_by_role("main")).to_contain_text("line 1")
     await expect(row(page, "Roleless")).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    "odd", [{"properties": {"a": {}}, "required": None}, {"properties": {"a": {"description": {"toString": 1}}}}]
+)
+async def test_an_odd_question_hides_no_approval(page, console, launch, server, odd):
+    gateway = await launch(server.entry(Tools={READ: {"Approval": "user"}}))
+    asked = {"q": {"method": "elicitation/create", "params": {"message": "Which?", "requestedSchema": odd}}}
+    server.script.append(do.result({"resultType": "input_required", "inputRequests": asked}))
+    assert (await gateway.call(WRITE, can_ask_user=True))["status"] == "awaiting_input"
+    await gateway.call(READ)
+    await console(gateway, f"approvals?{AS_SELLER}")
+    await expect(page.get_by_role("button", name="Approve")).to_be_visible()
+    await expect(page.locator("section")).to_have_count(2)
+
+
+async def test_waiting_is_audited_once_and_no_card_moves_when_one_is_decided(page, console, launch, server, audit):
+    gateway = await launch(server.entry(Approval="Manager"))
+    for number in range(2):
+        await gateway.call(WRITE, {"n": number})
+    await console(gateway, "approvals?as=manager@example.com&roles=Manager")
+    first, second = (page.locator("section").nth(n) for n in range(2))
+    top, read_at = await second.evaluate("card => card.offsetTop"), await page.locator("#read-at").text_content()
+    await expect(page.locator("#read-at")).not_to_have_text(read_at)
+    assert len(audit("content_read")) == 2
+    await first.get_by_role("button", name="Approve").click()
+    await expect(first).to_have_class(re.compile("is-gone"))
+    assert await second.evaluate("card => card.offsetTop") == top
+
+
+async def test_a_result_that_was_shown_is_taken_away_when_the_call_changes(page, console, gateway, server):
+    server.script.append(do.after(gate := asyncio.Event()))
+    await console(gateway, f"call?id={(await gateway.call(WRITE, wait_seconds=0.3))['id']}")
+    await press(page, "button", "Show them")
+    await expect(page.get_by_text("It has none.")).to_be_visible()
+    gate.set()
+    await expect(page.locator(".badge")).to_have_text("completed")
+    await expect(page.get_by_text("It has none.")).to_have_count(0)

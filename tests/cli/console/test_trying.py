@@ -7,7 +7,7 @@ from playwright.async_api import expect
 
 from ...support import scripted as do
 from ...support.authorization import REDIRECT
-from ...support.harness import eventually
+from ...support.harness import ADMIN, eventually
 from ...support.processes import free_port, gateway_process, in_thread
 from ...support.scripted import READ, WRITE, tool
 from .conftest import AS_SELLER, SCRIPT, press, status
@@ -150,3 +150,73 @@ async def test_a_user_signs_in_and_out_and_their_waiting_call_goes_on(page, cons
     await press(page, "button", "Sign out")
     await expect(page.locator(".badge")).to_have_text("needs sign in")
     await expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+
+
+async def test_a_reload_after_a_lost_answer_shows_that_and_cannot_repeat_the_write(page, console, gateway, server):
+    async def lose_the_answer(route):
+        await route.fetch()
+        await route.abort()
+
+    await console(gateway, TRY + WRITE)
+    await page.route("**/api/v1/calls", lose_the_answer)
+    await press(page, "button", "Run")
+    await expect(status(page)).to_contain_text("This may have gone through")
+    await page.reload()
+    await page.unroute_all(behavior="ignoreErrors")
+    await press(page, "button", "Find out")
+    await expect(status(page)).to_contain_text("completed")
+    await press(page, "button", f"things__ ?{WRITE}")
+    await press(page, "button", "Run")
+    await expect(status(page)).to_contain_text("It was not sent again")
+    assert len(server.runs) == 1
+
+
+async def test_enter_pressed_twice_on_a_tool_does_not_run_it(page, console, gateway, server):
+    server.tools[2] = tool(WRITE, {"type": "object", "properties": {}})
+    await gateway.refresh()
+    await console(gateway, f"tools?{AS_SELLER}")
+    await press(page, "button", f"things__ ?{WRITE}")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("heading", level=3)).to_be_focused()
+    assert server.runs == []
+
+
+async def test_a_run_after_a_refusal_is_not_called_a_repeat(page, console, launch, server):
+    gateway = await launch(server.entry(Tools={WRITE: {"Guards": {"When": "true", "Deny": "Not today."}}}))
+    await console(gateway, TRY + WRITE)
+    await press(page, "button", "Run")
+    await expect(status(page)).to_contain_text("Not today.")
+    await gateway.register(server.entry())
+    await press(page, "button", "Run")
+    await expect(status(page)).to_contain_text("completed")
+    await expect(status(page)).not_to_contain_text("not sent again")
+
+
+async def test_a_read_that_has_become_a_write_is_not_repeated(page, console, gateway, server):
+    await console(gateway, TRY + READ)
+    await expect(page.get_by_role("button", name="Run")).to_be_visible()
+    await gateway.register(server.entry(Tools={READ: {"Effect": "write"}}))
+    await press(page, "button", "Run")
+    await expect(status(page)).to_contain_text("completed")
+    await expect(page.locator("[aria-pressed=true] .badge")).to_have_text("write")
+    await press(page, "button", "Run")
+    await expect(status(page)).to_contain_text("It was not sent again")
+    assert len(server.runs) == 1
+
+
+async def test_nothing_is_run_while_the_user_field_names_someone_else(page, console, gateway, server):
+    await console(gateway, TRY + WRITE)
+    await page.get_by_label("User", exact=True).fill("maria@example.com")
+    await press(page, "button", "Run")
+    await expect(status(page)).to_contain_text("Look as this user")
+    assert server.runs == []
+
+
+async def test_a_call_is_shown_with_its_resolution_and_only_under_its_own_tool(page, console, gateway, server):
+    server.script.append(do.run_and_drop)
+    call = await gateway.call(WRITE)
+    await gateway.send("POST", f"admin/calls/{call['id']}/resolution", ADMIN, json={"ran": False, "note": "Looked."})
+    visit = await console(gateway, f"{TRY}{WRITE}&call={call['id']}")
+    await expect(status(page)).to_contain_text("it did not run")
+    await visit(f"{TRY}{READ}&call={call['id']}")
+    await expect(status(page)).to_contain_text("another tool")

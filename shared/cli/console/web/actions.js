@@ -50,7 +50,7 @@ export class Outcome {
         mayBeTaken ||= error instanceof Lost;
         // After a lost answer, a refusal that has not looked at the key says nothing of the first request.
         const isPassing = error instanceof Refused && [401, 403, 429, 503].includes(error.status);
-        if (!(error instanceof Lost || (mayBeTaken && isPassing)) || !this.element.isConnected) throw error;
+        if (!(error instanceof Lost || (mayBeTaken && isPassing)) || !this.element.isConnected) throw Object.assign(error, { mayBeTaken });
         const said = `${error.message} This may have gone through. Stay on this page: it is being sent again under the same key, which cannot repeat it.`;
         if (this.element.textContent !== said) this.show(h("p", { className: "wait" }, said));
       }

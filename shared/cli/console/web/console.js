@@ -52,6 +52,7 @@ addEventListener("click", (event) => {
   event.preventDefault();
   event.stopPropagation();
 }, { capture: true });
+addEventListener("keydown", (event) => event.key === "Enter" && event.repeat && !event.target.matches("textarea") && event.preventDefault());
 addEventListener("hashchange", () => open({ takesFocus: true }));
 noteReturn();
 open({ takesFocus: false });

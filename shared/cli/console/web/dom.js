@@ -32,6 +32,15 @@ export const time = (iso) => h("time", { dateTime: iso, title: iso }, localTime(
 export const visible = (text) => text.replace(/\p{Cf}/gu, (char) => `\\u{${char.codePointAt(0).toString(16)}}`);
 export const json = (value) => h("pre", {}, visible(JSON.stringify(value, null, 2)));
 
+/** What a server sends can be of any shape. One thing that cannot be drawn must not take the page with it. */
+export function orAsJson(draw, value) {
+  try {
+    return draw(value);
+  } catch {
+    return h("section", { className: "card" }, bad("This cannot be shown in its usual form."), json(value));
+  }
+}
+
 /** Any other scheme could run code. */
 export const isWebLink = (url) => /^https?:\/\//i.test(url);
 

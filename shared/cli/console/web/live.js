@@ -1,7 +1,7 @@
 // Keeping a page current, and saying so when it is not.
 
 import { Lost } from "./api.js";
-import { bad, box, faint, h, localTime, nodes } from "./dom.js";
+import { bad, box, faint, h, localTime, nodes, orAsJson } from "./dom.js";
 
 const RETRY_SECONDS = 2;
 const FOCUSABLE = "a, button, input, select, textarea, summary";
@@ -48,7 +48,7 @@ export function live(read, draw, seconds = 3) {
     if (!watcher.lost) {
       watcher.readAt = new Date();
       const latest = error ? `refused: ${error.message}` : JSON.stringify(value);
-      if (latest !== shown) redraw(element, error ? bad(error.message) : draw(value));
+      if (latest !== shown) redraw(element, error ? bad(error.message) : orAsJson(draw, value));
       shown = latest;
     }
     const pause = error ? RETRY_SECONDS : typeof seconds === "function" ? seconds(value) : seconds;
@@ -97,8 +97,9 @@ export function steadyCards(idOf, cardOf, nothing, gone) {
   const cards = new Map();
   return (items) => {
     const current = new Set(items.map(idOf));
-    for (const item of items) if (!cards.has(idOf(item))) cards.set(idOf(item), [cardOf(item), h("p", { className: "gone" }, gone)]);
+    for (const item of items) if (!cards.has(idOf(item))) cards.set(idOf(item), [orAsJson(cardOf, item), h("p", { className: "gone" }, gone)]);
     for (const [id, [card, note]] of cards) {
+      card.classList.add("steady");
       card.classList.toggle("is-gone", !current.has(id));
       if (current.has(id)) note.remove();
       else card.append(note);

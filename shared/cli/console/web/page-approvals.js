@@ -5,16 +5,20 @@ import { chosenUser, link } from "./address.js";
 import { api } from "./api.js";
 import { box, breakable, empty, faint, h, json, time, visible } from "./dom.js";
 import { live, steadyCards } from "./live.js";
-import { followed } from "./own-call.js";
 import { questionForm } from "./questions.js";
-import { notAsChosen, userForm, whoAmI } from "./user.js";
+import { appliedUser, notAsChosen, userForm, whoAmI } from "./user.js";
 
 export default function approvals() {
   const as = chosenUser();
   const stepOf = (call) => `${call.id} ${call.approval?.approver ?? call.questions.map((each) => each.id)}`;
-  const cards = steadyCards(stepOf, (call) => (call.approval ? approvalCard(call, as) : questionCard(call)), empty("Nothing is waiting."), "This no longer waits for you.");
+  const cards = steadyCards(stepOf, (call) => (call.approval ? approvalCard(call) : questionCard(call)), empty("Nothing is waiting."), "This no longer waits for you.");
+  let last, held;
+  // Reading others' arguments is audited, so that is done only when the list of held calls has changed.
   const read = async () => {
-    const [me, held, own] = await Promise.all([whoAmI(), api("GET", "approvals", { as }), api("GET", "calls", { as, query: { open: true } })]);
+    const query = { outcome: "awaiting_approval", quotes: false, limit: 200 };
+    const [me, all, own] = await Promise.all([whoAmI(), api("GET", "admin/calls", { query }), api("GET", "calls", { as, query: { open: true } })]);
+    if (JSON.stringify(all) !== last) held = await api("GET", "approvals", { as });
+    last = JSON.stringify(all);
     return { me, calls: [...held.calls, ...own.calls.filter((call) => call.questions)].map((call) => ({ ...call, duration_ms: null })) };
   };
   const draw = ({ me, calls }) => [h("h2", {}, "Waiting for ", breakable(me.email)), notAsChosen(me), cards(calls)];
@@ -27,16 +31,16 @@ function questionCard(call) {
   return h("section", { className: "card" }, heading(call), questionForm(call, () => faint("Answered. The call goes on.")));
 }
 
-function approvalCard(call, as) {
+function approvalCard(call) {
   const { requested_by, expires_at, approver, reason, preview } = call.approval;
   const outcome = new Outcome();
   const why = h("input", { autocomplete: "off" });
   const decide = (approved) => async () => {
-    const decided = await outcome.send("POST", `calls/${call.id}/approval`, { as, body: { approved, approver, reason: why.value || null } });
-    fields.hidden = true;
+    await outcome.send("POST", `calls/${call.id}/approval`, { as: appliedUser(), body: { approved, approver, reason: why.value || null } });
+    fields.inert = true;
     outcome.element.tabIndex = -1;
     outcome.element.focus({ preventScroll: true });
-    return followed(decided);
+    return h("p", {}, approved ? "Approved. " : "Denied. ", h("a", { href: link("call", { id: call.id }) }, "Follow the call"));
   };
   const fields = box("row", h("label", { className: "wide" }, "Reason (optional)", why), outcome.button("Approve", decide(true), "primary"), outcome.button("Deny", decide(false)));
   const part = (title, value) => box("stack", h("h4", {}, title), json(value));

@@ -13,7 +13,10 @@ export default function call({ id = "none" }) {
   // Reading what others wrote is audited, so that is done only when the call has changed.
   const read = async () => {
     const brief = JSON.stringify(await api("GET", `admin/calls/${name}`, { query: { quotes: false } }));
-    if (brief !== last) whole = await api("GET", `admin/calls/${name}`);
+    if (brief !== last) {
+      whole = await api("GET", `admin/calls/${name}`);
+      controls.content.outcome.element.replaceChildren();
+    }
     last = brief;
     return whole;
   };
@@ -38,7 +41,7 @@ function draw(call, { cancel, resolve, content }) {
     offered(resolve, call.in_doubt),
     h("section", { className: "card" }, h("h3", {}, "Timeline"),
       h("ol", { className: "timeline" }, call.events.map((each) => h("li", {}, each.at ? time(each.at) : h("span", { className: "faint" }, "Time not kept"), h("p", {}, each.text))))),
-    content,
+    content.card,
   ];
 }
 
@@ -52,7 +55,7 @@ function cancelControl(name) {
   const outcome = new Outcome();
   const cancel = async () => {
     const { status, error } = await outcome.send("DELETE", `calls/${name}`);
-    if (status !== "cancelled") return h("p", {}, `It was too late: the call had ${status} already.`);
+    if (status !== "cancelled") return h("p", {}, "It was too late: the call had ended already.");
     return h("p", {}, `Cancelled. The tool ${error.may_have_run ? "may have run" : "did not run"}.`);
   };
   const fields = box("row", outcome.button("Cancel the call", cancel, "danger"), faint("This is final. If it has been sent, the tool may still run."));
@@ -80,6 +83,7 @@ function contentControl(name) {
     const { arguments: given, result } = await api("GET", `admin/calls/${name}`, { query: { content: true } });
     return [h("h4", {}, "Arguments"), json(given), h("h4", {}, "Result"), result ? resultView(result) : faint("It has none.")];
   };
-  return h("section", { className: "card" }, h("h3", {}, "Arguments and result"),
+  const card = h("section", { className: "card" }, h("h3", {}, "Arguments and result"),
     box("row", outcome.button("Show them", show), faint("They are customer data. The audit log notes that you read them.")), outcome.element);
+  return { card, outcome };
 }

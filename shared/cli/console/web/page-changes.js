@@ -19,7 +19,7 @@ function card({ server, tool, digest, accepted, offered }) {
   const outcome = new Outcome();
   const accept = async () => {
     await outcome.send("POST", `admin/pins/${encodeURIComponent(server)}`, { body: { tool, digest } });
-    fields.hidden = true;
+    fields.inert = true;
     return h("p", { className: "good" }, `${tool} is accepted.`);
   };
   const fields = box("row", outcome.button("Accept", accept, "primary"));

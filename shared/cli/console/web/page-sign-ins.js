@@ -6,7 +6,7 @@ import { api } from "./api.js";
 import { bad, badge, box, breakable, empty, faint, h } from "./dom.js";
 import { live, refresh } from "./live.js";
 import { signIn, takeCallback } from "./sign-in.js";
-import { notAsChosen, userForm, whoAmI } from "./user.js";
+import { appliedUser, notAsChosen, userForm, whoAmI } from "./user.js";
 
 export default function signIns() {
   const as = chosenUser();
@@ -21,7 +21,7 @@ export default function signIns() {
   const card = ({ server, status, user_auth }) => {
     const outcome = (outcomes[server] ??= new Outcome());
     const signOut = async () => {
-      await outcome.send("DELETE", `connections/${encodeURIComponent(server)}`, { as });
+      await outcome.send("DELETE", `connections/${encodeURIComponent(server)}`, { as: appliedUser() });
       return faint("Signed out.");
     };
     const button = status === "connected" ? outcome.button("Sign out", signOut) : user_auth === "oauth" && outcome.button("Sign in", () => signIn(outcome, server), "primary");

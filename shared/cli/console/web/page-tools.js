@@ -2,12 +2,13 @@
 
 import { Outcome } from "./actions.js";
 import { chosenUser, link, note, USER_PARAMS } from "./address.js";
-import { api } from "./api.js";
-import { badge, box, breakable, code, empty, facts, faint, h, json, table } from "./dom.js";
+import { api, parse, Refused } from "./api.js";
+import { badge, box, breakable, code, empty, facts, faint, h, json, nodes, table } from "./dom.js";
 import { live } from "./live.js";
 import { followed, followedById } from "./own-call.js";
+import { runsOf } from "./runs.js";
 import { schemaForm } from "./schema-form.js";
-import { notAsChosen, userForm, whoAmI } from "./user.js";
+import { appliedUser, notAsChosen, userForm, whoAmI } from "./user.js";
 
 const VERDICTS = { runs: "would run", held: "would be held", denied: "would be denied", invalid: "invalid" };
 
@@ -19,6 +20,7 @@ export default function tools(params) {
   const finder = h("label", {}, "Find a tool", search);
   const nothing = faint("No tool matches.");
   let chosen = null;
+  let allowed = [];
 
   function narrow() {
     const wanted = search.value.toLowerCase().split(/[\s_]+/);
@@ -30,7 +32,7 @@ export default function tools(params) {
   function choose(tool, who, me, call) {
     chosen = tool.tool;
     for (const each of list.children) each.ariaPressed = each.id ? String(each.id === `tool-${chosen}`) : null;
-    panel.replaceChildren(...trial(tool, who, me, call));
+    panel.replaceChildren(...trial(tool, () => allowed.find((each) => each.tool === tool.tool) ?? tool, who, me, call));
   }
 
   const read = async () => {
@@ -41,12 +43,13 @@ export default function tools(params) {
   };
 
   function draw({ me, who, found }) {
-    const allowed = found.tools.filter((tool) => tool.allowed);
+    allowed = found.tools.filter((tool) => tool.allowed);
     const choice = (tool) => {
       const onclick = () => {
         note({ tool: tool.tool, call: null });
         choose(tool, who, me);
-        panel.querySelector("input, select, textarea, button").focus();
+        // Not where another Enter would run it.
+        panel.querySelector(panel.querySelector("[required]") ? "input, select, textarea" : "h3").focus();
       };
       return h("button", { id: `tool-${tool.tool}`, className: "choice", ariaPressed: String(tool.tool === chosen), onclick },
         h("span", { className: "title" }, code(tool.tool), badge(tool.effect), tool.approval && badge("needs_approval")),
@@ -73,24 +76,31 @@ export default function tools(params) {
   return [userForm(), live(read, draw, 15)];
 }
 
-function trial(tool, who, me, callId) {
+function trial(tool, latest, who, me, callId) {
   const { labels, read } = schemaForm(tool.input_schema);
   const outcome = new Outcome();
   const untrusted = h("input", { type: "checkbox" });
-  // The same arguments keep their key, however often Run is pressed. Only "Run it again" makes a second write.
-  const keys = new Map();
+  const runs = runsOf(me, tool.tool);
 
-  const run = (again) => async () => {
-    const given = read();
-    const sent = JSON.stringify(given);
-    const isRead = tool.effect === "read";
-    const isRepeat = keys.has(sent) && !again && !isRead;
-    if (!isRepeat) keys.set(sent, crypto.randomUUID());
-    const body = { tool: tool.tool, arguments: given, wait_seconds: isRead ? 10 : 0, can_ask_user: true };
-    const call = await outcome.send("POST", "calls", { as: chosenUser(), body, key: keys.get(sent) });
-    note({ call: call.durable ? call.id : null });
-    return [isRepeat && box("row", faint("This is the call that you have made already. It was not sent again."), outcome.button("Run it again", run(true))), followed(call)];
-  };
+  // A write's arguments keep their key, however often Run is pressed. Only "Run it again" makes a second write.
+  async function run(sent, { again = false } = {}) {
+    const [as, isRead] = [appliedUser(), latest().effect === "read"];
+    const earlier = again || isRead ? undefined : runs.get(sent);
+    const key = earlier?.key ?? crypto.randomUUID();
+    if (!isRead) runs.set(sent, earlier ?? { key });
+    const body = { tool: tool.tool, arguments: parse(sent), wait_seconds: isRead ? 10 : 0, can_ask_user: true };
+    const call = await outcome.send("POST", "calls", { as, body, key }).catch((error) => {
+      if (error instanceof Refused && !earlier && !error.mayBeTaken) runs.set(sent, null);
+      throw error;
+    });
+    if (!isRead || call.durable) runs.set(sent, { key, id: call.id });
+    if (outcome.element.isConnected) note({ call: call.durable ? call.id : null });
+    const isRepeat = earlier?.id === call.id;
+    return [
+      isRepeat && box("row", faint("This is the call that you have made already. It was not sent again."), outcome.button("Run it again", () => run(sent, { again: true }))),
+      followed(call),
+    ];
+  }
 
   const check = async () => {
     const body = { ...who, tool: tool.tool, arguments: read(), after_untrusted: untrusted.checked };
@@ -99,12 +109,18 @@ function trial(tool, who, me, callId) {
     return trialView(verdict.trial);
   };
 
-  if (callId) outcome.element.append(followedById(callId));
-  const form = h("form", { className: "stack", onsubmit: outcome.of(run(false)) },
+  const unanswered = (sent) => [
+    h("p", { className: "wait" }, "A Run with these arguments got no answer, and may have gone through."),
+    json(parse(sent)),
+    box("row", outcome.button("Find out", () => run(sent)), faint("It is sent under its own key: it runs now only if it has not yet.")),
+  ];
+
+  outcome.element.append(...nodes(runs.unanswered().length ? runs.unanswered().map(unanswered) : callId && followedById(callId, tool.tool)));
+  const form = h("form", { className: "stack", onsubmit: outcome.of(() => run(JSON.stringify(read()))) },
     labels,
     box("row", h("button", { className: "primary" }, "Run"), faint("A real call, as ", breakable(me.email))),
     box("row", outcome.button("Try the rules", check), h("label", { className: "tick" }, untrusted, "After untrusted content")));
-  return [box("title", h("h3", {}, breakable(tool.tool)), h("a", { href: link("calls", { tool: tool.tool }) }, "Its calls")), h("p", {}, tool.description), form, outcome.element];
+  return [box("title", h("h3", { tabIndex: -1 }, breakable(tool.tool)), h("a", { href: link("calls", { tool: tool.tool }) }, "Its calls")), h("p", {}, tool.description), form, outcome.element];
 }
 
 function trialView({ outcome, rule, message, holds, fixed_arguments, redacted }) {

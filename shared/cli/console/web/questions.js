@@ -1,10 +1,10 @@
 // A call's questions, for its own user.
 
 import { Outcome } from "./actions.js";
-import { chosenUser } from "./address.js";
 import { box, faint, h, isWebLink, visible } from "./dom.js";
 import { schemaForm } from "./schema-form.js";
 import { signIn } from "./sign-in.js";
+import { appliedUser } from "./user.js";
 
 /** `then` gives what to show once they are answered. */
 export function questionForm(call, then) {
@@ -16,8 +16,8 @@ export function questionForm(call, then) {
   const parts = call.questions.map((question) => ({ question, form: question.mode === "form" && schemaForm({ properties: {}, ...question.schema }) }));
   const answer = (action) => async () => {
     const answers = parts.map(({ question, form }) => [question.id, { action, content: action === "accept" && form ? form.read() : undefined }]);
-    const answered = await outcome.send("POST", `calls/${call.id}/answers`, { as: chosenUser(), body: { answers: Object.fromEntries(answers) } });
-    fields.hidden = true;
+    const answered = await outcome.send("POST", `calls/${call.id}/answers`, { as: appliedUser(), body: { answers: Object.fromEntries(answers) } });
+    fields.inert = true;
     return then(answered);
   };
   const fields = h("form", { className: "stack", onsubmit: outcome.of(answer("accept")) },

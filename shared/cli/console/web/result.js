@@ -1,11 +1,11 @@
 // A tool's result, whole.
 
 import { parse } from "./api.js";
-import { box, code, faint, h, json, visible } from "./dom.js";
+import { box, code, faint, h, json, orAsJson, visible } from "./dom.js";
 
 export function resultView({ content, structuredContent }) {
   const blocks = (Array.isArray(content) ? content : []).filter((block) => !repeats(block, structuredContent));
-  const shown = [blocks.map(blockView), structuredContent != null && json(structuredContent)];
+  const shown = [blocks.map((block) => orAsJson(blockView, block)), structuredContent != null && json(structuredContent)];
   return box("stack", blocks.length || structuredContent != null ? shown : faint("The result is empty."));
 }
 

@@ -8,11 +8,11 @@ const NUMBER = /^([-+]?)0*(\d*)(?:\.(\d*))?(e[-+]?\d+)?$/i;
 
 /** `read` gives the value, or throws an error that names the field. */
 export function schemaForm(root) {
-  const { properties, required = [] } = plain(root, root);
+  const { properties, required } = plain(root, root);
   const fields = Object.entries(properties ?? { Arguments: { type: "object" } }).map(([name, declared]) => {
     const schema = plain(declared, root);
     const [input, read] = control(schema, root);
-    input.required = required.includes(name);
+    input.required = Array.isArray(required) && required.includes(name);
     const label = h("label", {}, `${name}${input.required ? "" : " (optional)"}`, input, schema.description && h("small", {}, String(schema.description)));
     return { name, input, read, label };
   });

@@ -1,11 +1,12 @@
 // Signing in to a server from here. The browser leaves for the server's page, and comes back to this console's own address.
 
-import { chosenUser, link } from "./address.js";
+import { link } from "./address.js";
 import { isWebLink } from "./dom.js";
+import { appliedUser } from "./user.js";
 
 export async function signIn(outcome, server) {
   const body = { server, redirect_uri: `${location.origin}/{issuer_hash}/callback` };
-  const { url } = await outcome.send("POST", "sign-ins", { as: chosenUser(), body });
+  const { url } = await outcome.send("POST", "sign-ins", { as: appliedUser(), body });
   if (!isWebLink(url)) throw new Error("The link is not that of a sign-in on the web.");
   sessionStorage.setItem("signing in from", link("sign-ins"));
   location.assign(url);

@@ -23,13 +23,19 @@ export function userForm() {
     event.preventDefault();
     go({ tool: address().params.tool, ...Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, value.trim()])) });
   };
-  const form = h("form", { className: "row user", ariaLabel: "The user to look as", onsubmit },
+  const form = h("form", { className: "row user", ariaLabel: "The user to look as", onsubmit, oninput: () => form.classList.add("is-edited") },
     Object.entries(LABELS).map(field), h("button", { id: "user-look" }, "Look as this user"));
   const fill = (me) => {
     for (const [part, name] of Object.entries(USER_PARAMS)) form.elements[name].value ||= [me[part] ?? []].flat().join(", ");
   };
   if (!user.email) whoAmI().then(fill, () => {}); // The page says why, if it cannot be read.
   return form;
+}
+
+/** The chosen user, for an action. It is refused while the form names another. */
+export function appliedUser() {
+  if (document.querySelector(".user.is-edited")) throw new Error('The user above has been changed. Press "Look as this user" first.');
+  return chosenUser();
 }
 
 /** A deployed gateway goes by the operator's token, whoever is chosen. */
