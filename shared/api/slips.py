@@ -3,8 +3,6 @@
 import re
 from collections.abc import Collection, Iterable
 
-from rapidfuzz.distance import OSA
-
 from ..errors import Problem
 from ..text import one_line
 
@@ -24,6 +22,8 @@ def refuse_slips(given: Iterable[str], known: Collection[str], in_body: Collecti
 
 def _is_slip(given: str, known: str) -> bool:
     """Another spelling, such as `waitSeconds`; the first word alone; `_id` added; or a letter or two out."""
+    from rapidfuzz.distance import OSA
+
     folded, target = _folded(given[:100]), _folded(known)
     letters = 0 if len(target) < 4 else 1 if len(target) < 9 else 2
     return folded in (known.partition("_")[0], f"{target}id") or OSA.distance(folded, target) <= letters

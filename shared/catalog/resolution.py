@@ -3,8 +3,6 @@
 import heapq
 from itertools import islice, takewhile
 
-from rapidfuzz import fuzz, process
-
 from ..errors import Problem
 from ..pacing import paced
 from ..registry import Entry
@@ -66,6 +64,8 @@ def _unavailable(server: Server) -> Problem:
 
 
 async def _unknown(view: View, name: str) -> Problem:
+    from rapidfuzz import fuzz, process
+
     scores: dict[str, float] = {}
     async for server in paced(view.servers, "near names"):
         tools = list(server.tools.values())

@@ -7,8 +7,6 @@ compared as `fold` leaves them.
 import re
 from collections.abc import Iterable
 
-from rapidfuzz import fuzz
-
 _NEAR = 80
 # Beside a field's name, these leave its meaning as it is. Any other word, as in EnabledBy, makes another thing of it.
 _BEFORE = re.compile(r"(is|are|use|only|allow(ed)?|requires?|required|needs?|mcp|server|user|http|max|.)?")
@@ -29,7 +27,7 @@ def slip_for(key: str, fields: Iterable[str]) -> str | None:
         (
             field
             for field in _nearest_first(folded, fields)
-            if (fuzz.ratio(folded, fold(field)) >= _NEAR or folded.endswith("approval")) and _means(folded, field)
+            if (_likeness(folded, fold(field)) >= _NEAR or folded.endswith("approval")) and _means(folded, field)
         ),
         None,
     )
@@ -41,8 +39,14 @@ def hint_for(key: str, fields: Iterable[str]) -> str | None:
     return next((field for field in _nearest_first(folded, fields) if _means(folded, field)), None)
 
 
+def _likeness(first: str, second: str) -> float:
+    from rapidfuzz import fuzz  # It takes 5 MB, which a registry with no unknown key is spared.
+
+    return fuzz.ratio(first, second)
+
+
 def _nearest_first(key: str, fields: Iterable[str]) -> list[str]:
-    return sorted(fields, key=lambda field: -fuzz.ratio(key, fold(field)))
+    return sorted(fields, key=lambda field: -_likeness(key, fold(field)))
 
 
 def _means(key: str, field: str) -> bool:
@@ -54,4 +58,4 @@ def _means(key: str, field: str) -> bool:
     before, stem, after = key.partition(name.removesuffix("s"))
     if stem:
         return bool(_BEFORE.fullmatch(before) and _AFTER.fullmatch(after))
-    return fuzz.ratio(key, name) >= _NEAR
+    return _likeness(key, name) >= _NEAR

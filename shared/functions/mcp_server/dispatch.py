@@ -1,16 +1,17 @@
 """One JSON-RPC request, already parsed, through the SDK's checks and its dispatch.
 
-The SDK's own HTTP handler would parse the body again, and write the result in one go. `serve_one` is the hook under it.
+The SDK's own HTTP handler would parse the body again, and write the result in one go. Its runner is the hook under it.
 """
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import anyio
 import mcp_types as types
 from mcp import MCPError
 from mcp.server.connection import Connection
-from mcp.server.runner import serve_one
+from mcp.server.runner import ServerRunner
 from mcp.shared.exceptions import NoBackChannelError
 from mcp.shared.inbound import ERROR_CODE_HTTP_STATUS, InboundLadderRejection, classify_inbound_request
 from mcp.shared.message import ServerMessageMetadata
@@ -55,10 +56,11 @@ async def dispatch(invocation: Invocation, message: Object) -> Reply:
         checked = classify_inbound_request(message, headers=invocation.request.headers, name_param=name_param)
         if isinstance(checked, InboundLadderRejection):
             return error_reply(id, checked.code, checked.message, checked.data)
-    connection = Connection.from_envelope(invocation.version, None, None)
+    # Only `initialize` leaves anything in its connection.
+    runner = _new_runner(invocation.version) if method == "initialize" else _shared_runner(invocation.version)
     context = _BufferedContext(id, ServerMessageMetadata(request_context=invocation))
     try:
-        result = await serve_one(SERVER, context, method, params, connection=connection, lifespan_state=None)
+        result = await runner.on_request(context, method, params)
         return Reply({"jsonrpc": "2.0", "id": id, "result": result})
     except MCPError as error:
         reply = error_reply(id, error.code, error.message, error.data)
@@ -71,6 +73,13 @@ async def dispatch(invocation: Invocation, message: Object) -> Reply:
     if not invocation.is_modern or (is_about_params and _has_valid_meta(invocation.version, params)):
         reply.status = 200
     return reply
+
+
+def _new_runner(version: str) -> ServerRunner[None]:
+    return ServerRunner(SERVER, Connection.from_envelope(version, None, None), None)
+
+
+_shared_runner = lru_cache(maxsize=8)(_new_runner)
 
 
 def error_reply(id: types.RequestId | None, code: int, message: str, data: Any = None, status: int = 0) -> Reply:

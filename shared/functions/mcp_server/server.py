@@ -7,6 +7,7 @@ import mcp_types as types
 from mcp import MCPError, Method
 from mcp.server.context import CallNext
 from mcp.server.lowlevel import Server
+from mcp_types.methods import validate_client_request
 
 from ... import __version__
 from ...api.limits import MAX_INSTRUCTION_CHARS
@@ -46,9 +47,21 @@ def _whole(handler: Handler, empty: Any) -> Any:
     return handle
 
 
+_call_tool = _whole(tools.call, types.CallToolResult(content=[]))
+
+
+async def _frame_of_call(ctx: Context) -> Object:
+    """The SDK's checks of the request, without its costly checks of an empty result."""
+    validate_client_request(ctx.method, ctx.protocol_version, ctx.params)
+    await _call_tool(ctx, types.CallToolRequestParams.model_validate(ctx.params, by_name=False))
+    if not invocation_of(ctx).is_modern:
+        return {}
+    return {"resultType": "complete", "_meta": {types.SERVER_INFO_META_KEY: _SERVER_INFO}}
+
+
 async def _fill_in(ctx: Context, call_next: CallNext) -> Any:
     await relay.refuse_if_lacking(ctx, invocation_of(ctx).request)
-    frame: Any = await call_next(ctx)
+    frame: Any = await (_frame_of_call(ctx) if ctx.method == "tools/call" else call_next(ctx))
     result = invocation_of(ctx).result
     if ctx.method in ("initialize", "server/discover"):
         lacking = await relay.capabilities_lacking(request := invocation_of(ctx).request)
@@ -74,7 +87,7 @@ SERVER: Server[Any] = Server(
     "salescoach-tool-gateway",
     version=__version__,
     on_list_tools=_whole(tools.list_page, types.ListToolsResult(tools=[], cache_scope="private", ttl_ms=5000)),
-    on_call_tool=_whole(tools.call, types.CallToolResult(content=[])),
+    on_call_tool=_call_tool,
     on_list_resources=_whole(relay.list_of(RESOURCES), types.ListResourcesResult(resources=[], **_UNCACHED)),
     on_list_resource_templates=_whole(
         relay.list_of(TEMPLATES), types.ListResourceTemplatesResult(resource_templates=[], **_UNCACHED)
@@ -84,6 +97,7 @@ SERVER: Server[Any] = Server(
     on_get_prompt=_whole(relay.get_prompt, types.GetPromptResult(messages=[])),
     on_completion=_whole(relay.complete, types.CompleteResult(completion=types.Completion(values=[]))),
 )
+_SERVER_INFO = SERVER.server_info_stamp
 SERVER.middleware[:] = [_fill_in]  # In place of the SDK's tracing: the gateway has its own.
 SERVER.extensions[tasks.EXTENSION] = {}
 for _name, (_params, _handler) in tasks.METHODS.items():
