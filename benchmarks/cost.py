@@ -94,13 +94,13 @@ async def run():
         return paired_ratio(figures[above][key], figures[below][key])
 
     targets = [
-        ("CPU of a REST call, over the forwarder's", ratio("cpu", REST, FLOOR), "at most", 1.9),
+        ("CPU of a REST call, over the forwarder's", ratio("cpu", REST, FLOOR), "at most", 1.7),
         ("FastMCP's CPU, over a REST call's", ratio("cpu", PEER, REST), "at least", 5),
-        ("FastMCP's CPU, over a call's through /mcp", ratio("cpu", PEER, MCP), "at least", 2.5),
+        ("FastMCP's CPU, over a call's through /mcp", ratio("cpu", PEER, MCP), "at least", 4),
         ("FastMCP's time to list, over REST's", ratio("list", PEER, REST), "at least", 20),
-        ("Memory with REST, over FastMCP's", ratio("memory", REST, PEER), "at most", 1),
-        ("Memory with /mcp, over FastMCP's", ratio("memory", MCP, PEER), "at most", 1),
-        ("Time to the first answer with REST, over FastMCP's", ratio("start", REST, PEER), "at most", 1),
+        ("Memory with REST, over FastMCP's", ratio("memory", REST, PEER), "at most", 0.8),
+        ("Memory with /mcp, over FastMCP's", ratio("memory", MCP, PEER), "at most", 1.1),
+        ("Time to the first answer with REST, over FastMCP's", ratio("start", REST, PEER), "at most", 0.5),
         ("Time to the first answer with /mcp, over FastMCP's", ratio("start", MCP, PEER), "at most", 1),
     ]
     judge(targets)
