@@ -20,10 +20,12 @@ def audit_attempt(call: Record, outcome: Outcome, seconds: float) -> None:
 
 def audit_end(call: Record, *, durable: bool) -> None:
     outcome = call.error.code if call.error else "tool_error" if call.is_error else "completed"
+    is_undecided = call.approval is not None and call.approval.decision is None
     audit(
         "call",
         **call.facts(),
         **({"rule": call.rule} if call.rule else {}),
+        **({"approval_expired": True} if is_undecided and outcome == "expired" else {}),
         effect=call.effect,
         outcome=outcome,
         may_have_run=call.may_have_run,
