@@ -27,9 +27,8 @@ param appClientId string = ''
 @description('Where users return from signing in to a server with UserAuth oauth. Its path must have {issuer_hash}.')
 param oauthRedirectUri string = ''
 
-@description('Needed on the first deployment. Left empty later, the vault keeps the key that it has.')
-@secure()
-param secretKey string = ''
+@description('The object id of the user or service principal who deploys, and may then manage the vault\'s secrets.')
+param deployerId string = ''
 
 @description('Host patterns, with commas.')
 param allowedHosts string = ''
@@ -43,6 +42,25 @@ param registryReadOnly bool = false
 @description('Join a new virtual network, and reach storage, the vault and a new Cosmos DB by private endpoints only.')
 param useVirtualNetwork bool = false
 
+@description('Address ranges in CIDR form. If there are any, no other public address may call the app.')
+param inboundAddresses string[] = []
+
+@description('Give the app a private endpoint, and close it to all public addresses but inboundAddresses. Implies useVirtualNetwork.')
+param usePrivateEndpoint bool = false
+
+@description('Keep orchestrations in a Durable Task Scheduler, and not in the storage account.')
+param useDurableTaskScheduler bool = false
+
+@description('How long a deleted or overwritten blob can be restored. 0 turns soft delete off.')
+@minValue(0)
+@maxValue(365)
+param softDeleteDays int = 0
+
+@description('How long logs are kept, and with them the audit records.')
+@minValue(30)
+@maxValue(730)
+param logRetentionDays int = 90
+
 @description('Who is told of alerts. Left empty, they only show in the portal.')
 param alertEmail string = ''
 
@@ -51,6 +69,7 @@ param moreSettings object = {}
 
 var token = uniqueString(subscription().id, environmentName, location)
 var tags = { 'azd-env-name': environmentName }
+var hasNetwork = useVirtualNetwork || usePrivateEndpoint
 var isCosmosNew = empty(existingCosmosAccountId)
 var cosmosId = split(
   isCosmosNew
@@ -74,13 +93,25 @@ module identity 'modules/identity.bicep' = {
 module monitoring 'modules/monitoring.bicep' = {
   scope: group
   name: 'monitoring'
-  params: { token: token, principalId: identity.outputs.principalId }
+  params: { token: token, principalId: identity.outputs.principalId, retentionDays: logRetentionDays }
 }
 
 module alerts 'modules/alerts.bicep' = {
   scope: group
   name: 'alerts'
   params: { insightsId: monitoring.outputs.id, email: alertEmail }
+}
+
+module workbook 'modules/workbook.bicep' = {
+  scope: group
+  name: 'workbook'
+  params: { insightsId: monitoring.outputs.id, environmentName: environmentName }
+}
+
+module scheduler 'modules/scheduler.bicep' = if (useDurableTaskScheduler) {
+  scope: group
+  name: 'scheduler'
+  params: { name: 'dts-${token}', principalId: identity.outputs.principalId, clientId: identity.outputs.clientId }
 }
 
 module storage 'modules/storage.bicep' = {
@@ -90,7 +121,8 @@ module storage 'modules/storage.bicep' = {
     name: 'st${token}'
     principalId: identity.outputs.principalId
     isZoneRedundant: profile.durableData
-    isPrivate: useVirtualNetwork
+    softDeleteDays: softDeleteDays
+    isPrivate: hasNetwork
   }
 }
 
@@ -100,16 +132,16 @@ module vault 'modules/vault.bicep' = {
   params: {
     name: 'kv-${token}'
     principalId: identity.outputs.principalId
-    secretKey: secretKey
+    deployerId: deployerId
     protectFromPurge: profile.durableData
-    isPrivate: useVirtualNetwork
+    isPrivate: hasNetwork
   }
 }
 
 module cosmos 'modules/cosmos.bicep' = if (isCosmosNew) {
   scope: group
   name: 'cosmos'
-  params: { name: last(cosmosId), database: cosmosDatabase, container: cosmosContainer, isPrivate: useVirtualNetwork }
+  params: { name: last(cosmosId), database: cosmosDatabase, container: cosmosContainer, isPrivate: hasNetwork }
 }
 
 module cosmosAccess 'modules/cosmos-access.bicep' = {
@@ -125,7 +157,7 @@ module cosmosAccess 'modules/cosmos-access.bicep' = {
   }
 }
 
-module network 'modules/network.bicep' = if (useVirtualNetwork) {
+module network 'modules/network.bicep' = if (hasNetwork) {
   scope: group
   name: 'network'
   dependsOn: [cosmos]
@@ -154,7 +186,10 @@ module app 'modules/app.bicep' = {
     cosmosDatabase: cosmosDatabase
     cosmosContainer: cosmosContainer
     registryReadOnly: registryReadOnly
-    subnetId: useVirtualNetwork ? network.outputs.appSubnetId : ''
+    subnetId: hasNetwork ? network.outputs.appSubnetId : ''
+    inboundAddresses: inboundAddresses
+    hasPrivateEndpoint: usePrivateEndpoint
+    schedulerSettings: useDurableTaskScheduler ? scheduler.outputs.settings : {}
     audience: audience
     appClientId: appClientId
     oauthRedirectUri: oauthRedirectUri
@@ -167,8 +202,19 @@ module app 'modules/app.bicep' = {
   }
 }
 
+module inbound 'modules/inbound.bicep' = if (usePrivateEndpoint) {
+  scope: group
+  name: 'inbound'
+  params: {
+    appId: app.outputs.id
+    networkId: usePrivateEndpoint ? network.outputs.id : ''
+    subnetId: usePrivateEndpoint ? network.outputs.endpointsSubnetId : ''
+  }
+}
+
 output AZURE_RESOURCE_GROUP string = group.name
 output GATEWAY_URL string = app.outputs.url
+output GATEWAY_APP_NAME string = app.outputs.name
 output GATEWAY_PRINCIPAL_ID string = identity.outputs.principalId
 // With these, the app registration can be made to trust the identity, for on-behalf-of.
 output GATEWAY_FEDERATED_ISSUER string = '${environment().authentication.loginEndpoint}${tenant().tenantId}/v2.0'

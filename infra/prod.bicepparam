@@ -3,17 +3,35 @@ using 'main.bicep'
 
 param environmentName = 'prod'
 param profile = loadJsonContent('environments.json')[environmentName]
+param moreSettings = loadJsonContent('settings.json')[environmentName]
 
-param location = readEnvironmentVariable('AZURE_LOCATION', 'eastus2')
+param deployerId = readEnvironmentVariable('AZURE_PRINCIPAL_ID', '')
 param audience = readEnvironmentVariable('GATEWAY_AUDIENCE', '')
 param appClientId = readEnvironmentVariable('GATEWAY_CLIENT_ID', '')
 param oauthRedirectUri = readEnvironmentVariable('GATEWAY_OAUTH_REDIRECT_URI', '')
-param secretKey = readEnvironmentVariable('GATEWAY_SECRET_KEY', '')
 param allowedHosts = readEnvironmentVariable('MCP_ALLOWED_HOSTS', '')
 param existingCosmosAccountId = readEnvironmentVariable('COSMOS_ACCOUNT_ID', '')
-param registryReadOnly = bool(readEnvironmentVariable('MCP_REGISTRY_READ_ONLY', 'false'))
-param useVirtualNetwork = bool(readEnvironmentVariable('USE_VIRTUAL_NETWORK', 'false'))
-param cosmosDatabase = readEnvironmentVariable('COSMOS_DATABASE', 'salescoach')
-param cosmosContainer = readEnvironmentVariable('COSMOS_CONTAINER', 'mcpservers')
 param alertEmail = readEnvironmentVariable('ALERT_EMAIL', '')
-param moreSettings = loadJsonContent('settings.json')[environmentName]
+
+// A pipeline passes a variable that nobody has set as an empty one, so empty stands for the default.
+var region = readEnvironmentVariable('AZURE_LOCATION', '')
+var database = readEnvironmentVariable('COSMOS_DATABASE', '')
+var container = readEnvironmentVariable('COSMOS_CONTAINER', '')
+var readOnly = readEnvironmentVariable('MCP_REGISTRY_READ_ONLY', '')
+var network = readEnvironmentVariable('USE_VIRTUAL_NETWORK', '')
+var endpoint = readEnvironmentVariable('USE_PRIVATE_ENDPOINT', '')
+var scheduler = readEnvironmentVariable('USE_DURABLE_TASK_SCHEDULER', '')
+var softDelete = readEnvironmentVariable('STORE_SOFT_DELETE_DAYS', '')
+var logRetention = readEnvironmentVariable('LOG_RETENTION_DAYS', '')
+var addresses = readEnvironmentVariable('INBOUND_ADDRESSES', '')
+
+param location = empty(region) ? 'eastus2' : region
+param cosmosDatabase = empty(database) ? 'salescoach' : database
+param cosmosContainer = empty(container) ? 'mcpservers' : container
+param registryReadOnly = bool(empty(readOnly) ? 'false' : readOnly)
+param useVirtualNetwork = bool(empty(network) ? 'false' : network)
+param usePrivateEndpoint = bool(empty(endpoint) ? 'false' : endpoint)
+param useDurableTaskScheduler = bool(empty(scheduler) ? 'false' : scheduler)
+param softDeleteDays = int(empty(softDelete) ? '0' : softDelete)
+param logRetentionDays = int(empty(logRetention) ? '90' : logRetention)
+param inboundAddresses = filter(split(replace(addresses, ' ', ''), ','), range => !empty(range))

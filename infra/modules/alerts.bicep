@@ -3,26 +3,48 @@ param insightsId string
 param email string
 param location string = resourceGroup().location
 
-var records = 'traces | where message startswith \'{"event":\' | extend record = parse_json(message)'
+var audit = loadTextContent('audit.kql')
 var alerts = [
   {
     name: 'unknown-outcome'
     description: 'A call other than a read may have run, and nothing has settled that. See tool-gateway calls --in-doubt.'
-    query: '${records} | where tobool(record.in_doubt)'
+    query: 'audit | where tobool(record.in_doubt)'
     operator: 'GreaterThan'
     threshold: 0
   }
   {
     name: 'stale-registry'
     description: 'The registry has not been read for 15 minutes: its source is failing, or the timer is not running.'
-    query: '${records} | where record.event == "refresh" and record.outcome == "read"'
+    query: 'audit | where record.event == "refresh" and record.outcome == "read"'
     operator: 'LessThan'
     threshold: 1
   }
   {
     name: 'open-breaker'
     description: 'A server failed several calls in a row, and the gateway has stopped calling it.'
-    query: '${records} | where record.event == "breaker_open"'
+    query: 'audit | where record.event == "breaker_open"'
+    operator: 'GreaterThan'
+    threshold: 0
+  }
+  {
+    // The host's requests include those that never reached the gateway's code, but may be sampled. Either count will do.
+    name: 'server-errors'
+    description: 'Five or more requests got a 5xx status within 15 minutes.'
+    query: 'audit | where record.event == "refusal" and record.outcome in ("internal_error", "upstream_error", "unavailable", "acceptance_unknown") | count | union (requests | where toint(resultCode) >= 500 | count) | where Count >= 5'
+    operator: 'GreaterThan'
+    threshold: 0
+  }
+  {
+    name: 'failing-function'
+    description: 'A timer or an activity failed. Its record names the function and the type of error.'
+    query: 'audit | where record.event == "function_failed"'
+    operator: 'GreaterThan'
+    threshold: 0
+  }
+  {
+    name: 'expired-approval'
+    description: 'A call waited for an approver until it expired, and did not run.'
+    query: 'audit | where record.event == "call" and tobool(record.approval_expired)'
     operator: 'GreaterThan'
     threshold: 0
   }
@@ -52,7 +74,14 @@ resource rules 'Microsoft.Insights/scheduledQueryRules@2022-06-15' = [
       // A new workspace has no tables until the first record arrives.
       skipQueryValidation: true
       criteria: {
-        allOf: [{ query: alert.query, timeAggregation: 'Count', operator: alert.operator, threshold: alert.threshold }]
+        allOf: [
+          {
+            query: '${audit}${alert.query}'
+            timeAggregation: 'Count'
+            operator: alert.operator
+            threshold: alert.threshold
+          }
+        ]
       }
       actions: { actionGroups: empty(email) ? [] : [people.id] }
     }

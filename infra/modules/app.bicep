@@ -13,6 +13,9 @@ param cosmosDatabase string
 param cosmosContainer string
 param registryReadOnly bool
 param subnetId string
+param inboundAddresses string[]
+param hasPrivateEndpoint bool
+param schedulerSettings object
 @minLength(1)
 param audience string
 param appClientId string
@@ -55,6 +58,9 @@ var optionalSettings = {
 }
 var givenSettings = toObject(filter(items(optionalSettings), each => !empty(each.value)), each => each.key, each => each.value)
 
+var hasAddressList = !empty(inboundAddresses)
+var addressRules = map(inboundAddresses, (range, index) => { ipAddress: range, action: 'Allow', priority: 100 + index })
+
 func resolved(value string, vault string) string =>
   startsWith(value, 'vault:') ? '@Microsoft.KeyVault(VaultName=${vault};SecretName=${skip(value, 6)})' : value
 
@@ -77,10 +83,14 @@ resource app 'Microsoft.Web/sites@2023-12-01' = {
     httpsOnly: true
     keyVaultReferenceIdentity: identityId
     virtualNetworkSubnetId: empty(subnetId) ? null : subnetId
+    // With no limit asked for, these are null, so as not to lift one that was set by hand.
+    publicNetworkAccess: hasAddressList ? 'Enabled' : hasPrivateEndpoint ? 'Disabled' : null
     siteConfig: {
       minTlsVersion: '1.2'
+      ipSecurityRestrictions: hasAddressList ? addressRules : null
+      ipSecurityRestrictionsDefaultAction: hasAddressList ? 'Deny' : null
       appSettings: [
-        for setting in items(union(moreSettings, givenSettings, settings)): {
+        for setting in items(union(moreSettings, givenSettings, schedulerSettings, settings)): {
           name: setting.key
           value: resolved(string(setting.value), vaultName)
         }
@@ -109,4 +119,6 @@ resource app 'Microsoft.Web/sites@2023-12-01' = {
   }
 }
 
+output id string = app.id
+output name string = app.name
 output url string = 'https://${app.properties.defaultHostName}'

@@ -70,4 +70,6 @@ resource records 'Microsoft.Network/privateEndpoints/privateDnsZoneGroups@2023-1
   }
 ]
 
+output id string = network.id
+output endpointsSubnetId string = '${network.id}/subnets/endpoints'
 output appSubnetId string = '${network.id}/subnets/app'

@@ -3,6 +3,7 @@
 param name string
 param principalId string
 param isZoneRedundant bool
+param softDeleteDays int
 param isPrivate bool
 param location string = resourceGroup().location
 
@@ -11,6 +12,8 @@ var roles = [
   '974c5e8b-45b9-4653-ba55-5f855dd0fb88' // Storage Queue Data Contributor
   '0a9a7e1f-b9d0-4cc4-a60d-0319b160aaa3' // Storage Table Data Contributor
 ]
+
+var softDelete = softDeleteDays > 0 ? { enabled: true, days: softDeleteDays } : { enabled: false }
 
 resource account 'Microsoft.Storage/storageAccounts@2023-05-01' = {
   name: name
@@ -27,6 +30,7 @@ resource account 'Microsoft.Storage/storageAccounts@2023-05-01' = {
 
   resource blobs 'blobServices' = {
     name: 'default'
+    properties: { deleteRetentionPolicy: softDelete, containerDeleteRetentionPolicy: softDelete }
 
     resource packages 'containers' = {
       name: 'packages'

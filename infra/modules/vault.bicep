@@ -1,13 +1,14 @@
-// The sealing key, and any secret that an MCP_VAR_ setting refers to.
+// The vault for the sealing key, and for any secret that a setting refers to.
+// configure.py makes the key, since a template would write it again on every deployment.
 param name string
 param principalId string
-@secure()
-param secretKey string
+param deployerId string
 param protectFromPurge bool
 param isPrivate bool
 param location string = resourceGroup().location
 
 var readerRole = '4633458b-17de-408a-b874-0445c86b69e6' // Key Vault Secrets User
+var officerRole = 'b86a8fe4-44ce-4948-aee5-eccb2c155cd7' // Key Vault Secrets Officer
 
 resource vault 'Microsoft.KeyVault/vaults@2023-07-01' = {
   name: name
@@ -22,12 +23,6 @@ resource vault 'Microsoft.KeyVault/vaults@2023-07-01' = {
   }
 }
 
-resource key 'Microsoft.KeyVault/vaults/secrets@2023-07-01' = if (!empty(secretKey)) {
-  parent: vault
-  name: 'gateway-secret-key'
-  properties: { value: secretKey }
-}
-
 resource access 'Microsoft.Authorization/roleAssignments@2022-04-01' = {
   scope: vault
   name: guid(vault.id, principalId, readerRole)
@@ -35,6 +30,16 @@ resource access 'Microsoft.Authorization/roleAssignments@2022-04-01' = {
     roleDefinitionId: subscriptionResourceId('Microsoft.Authorization/roleDefinitions', readerRole)
     principalId: principalId
     principalType: 'ServicePrincipal'
+  }
+}
+
+// It names no principalType, since the deployer may be a user or a service principal.
+resource deployerAccess 'Microsoft.Authorization/roleAssignments@2022-04-01' = if (!empty(deployerId)) {
+  scope: vault
+  name: guid(vault.id, deployerId, officerRole)
+  properties: {
+    roleDefinitionId: subscriptionResourceId('Microsoft.Authorization/roleDefinitions', officerRole)
+    principalId: deployerId
   }
 }
 

@@ -7,6 +7,7 @@ from functools import cache
 
 import pytest
 
+from infra.configure import KEY_NAME
 from shared.errors import SettingsError
 from shared.settings import Settings, load_settings
 from shared.store.blob import CONTAINER
@@ -25,10 +26,36 @@ READ_BY_THE_HOST = {
 }
 
 
+# A variable; a text for it, the parameter that it sets, and that parameter's value.
+OPTIONS = {
+    "AZURE_LOCATION": ("westus3", "location", "westus3"),
+    "AZURE_PRINCIPAL_ID": ("deployer", "deployerId", "deployer"),
+    "GATEWAY_AUDIENCE": ("api://gateway", "audience", "api://gateway"),
+    "GATEWAY_CLIENT_ID": (CLIENT_ID, "appClientId", CLIENT_ID),
+    "GATEWAY_OAUTH_REDIRECT_URI": ("https://a/{issuer_hash}", "oauthRedirectUri", "https://a/{issuer_hash}"),
+    "MCP_ALLOWED_HOSTS": ("*.example.com", "allowedHosts", "*.example.com"),
+    "MCP_REGISTRY_READ_ONLY": ("true", "registryReadOnly", True),
+    "COSMOS_ACCOUNT_ID": ("/subscriptions/s", "existingCosmosAccountId", "/subscriptions/s"),
+    "COSMOS_DATABASE": ("sales", "cosmosDatabase", "sales"),
+    "COSMOS_CONTAINER": ("servers", "cosmosContainer", "servers"),
+    "ALERT_EMAIL": ("ops@example.com", "alertEmail", "ops@example.com"),
+    "USE_VIRTUAL_NETWORK": ("true", "useVirtualNetwork", True),
+    "USE_PRIVATE_ENDPOINT": ("True", "usePrivateEndpoint", True),
+    "USE_DURABLE_TASK_SCHEDULER": ("true", "useDurableTaskScheduler", True),
+    "INBOUND_ADDRESSES": ("192.0.2.0/24, 2001:db8::/32,", "inboundAddresses", ["192.0.2.0/24", "2001:db8::/32"]),
+    "STORE_SOFT_DELETE_DAYS": ("7", "softDeleteDays", 7),
+    "LOG_RETENTION_DAYS": ("365", "logRetentionDays", 365),
+}
+
+
+def variables_of(name):
+    return set(re.findall(r"Variable\('(\w+)'", (ROOT / f"infra/{name}.bicepparam").read_text()))
+
+
 @cache
 def compiled(name, **variables):
     program, env = need(bicep)
-    wanted = set(re.findall(r"Variable\('(\w+)'", (ROOT / f"infra/{name}.bicepparam").read_text()))
+    wanted = variables_of(name)
     env = {key: value for key, value in env.items() if key not in wanted} | variables
     done = subprocess.run(
         [program, "build-params", ROOT / f"infra/{name}.bicepparam", "--stdout"],
@@ -70,8 +97,10 @@ def test_each_environment_compiles_with_no_warning_and_no_variable(name):
     }
 
 
-def test_azd_deploys_the_same():
-    assert compiled("main")[0] == compiled("dev")[0]
+def test_azd_deploys_the_same_and_takes_an_empty_variable_for_an_unset_one():
+    assert compiled("main", **dict.fromkeys(OPTIONS, ""))[0] == compiled("dev")[0]
+    texts = [path.read_text().partition("param profile")[2] for path in ROOT.glob("infra/*.bicepparam")]
+    assert len(set(texts)) == 1
 
 
 def test_every_setting_in_the_template_is_read_by_the_app_or_the_host():
@@ -91,13 +120,30 @@ def test_the_app_starts_with_the_templates_settings_and_not_with_fewer():
         load_settings(app_settings() | {"GATEWAY_SECRET_KEY": ""})
 
 
-@pytest.mark.parametrize("name", ["main", "dev", "test", "prod"])
-def test_each_environment_takes_the_settings_for_acting_as_the_user(name):
-    unset, _ = compiled(name)
-    assert unset["appClientId"] == unset["oauthRedirectUri"] == ""
-    given, _ = compiled(name, GATEWAY_CLIENT_ID=CLIENT_ID, **REDIRECT)
-    assert given["appClientId"] == CLIENT_ID
-    assert given["oauthRedirectUri"] == REDIRECT["GATEWAY_OAUTH_REDIRECT_URI"]
+@pytest.mark.parametrize("name", ["dev", "test", "prod"])
+def test_each_environment_compiles_with_every_option_on(name):
+    parameters, _ = compiled(name, **{variable: text for variable, (text, _, _) in OPTIONS.items()})
+    for _, parameter, value in OPTIONS.values():
+        assert parameters[parameter] == value
+
+
+def test_the_options_are_all_there_are_and_each_is_documented():
+    assert variables_of("main") == {*OPTIONS, "AZURE_ENV_NAME"}
+    page = (ROOT / "docs/deployment.md").read_text()
+    assert [name for name in OPTIONS if f"`{name}`" not in page] == []
+
+
+def test_the_defaults_turn_nothing_on():
+    parameters, _ = compiled("prod")
+    for name in (
+        "useVirtualNetwork",
+        "usePrivateEndpoint",
+        "useDurableTaskScheduler",
+        "inboundAddresses",
+        "softDeleteDays",
+    ):
+        assert not parameters[name], name
+    assert parameters["logRetentionDays"] == 90
 
 
 def test_those_settings_reach_the_app_only_when_they_are_given():
@@ -122,10 +168,47 @@ def test_the_federated_credential_names_the_identity_that_calls_servers():
     )
 
 
-def test_the_platform_puts_no_sign_in_and_no_address_rule_before_the_app():
+def test_the_platform_puts_no_sign_in_before_the_app():
     template = json.dumps(module("app")["template"]).lower()
-    for barrier in ("authsettings", "ipsecurityrestrictions", "publicnetworkaccess", "clientcert"):
+    for barrier in ("authsettings", "clientcert"):
         assert barrier not in template
+
+
+def test_inbound_access_is_limited_only_when_asked_and_deployments_are_not_held_to_the_list():
+    site = resource(module("app")["template"], "Microsoft.Web/sites")["properties"]
+    assert site["publicNetworkAccess"] == (
+        "[if(variables('hasAddressList'), 'Enabled', if(parameters('hasPrivateEndpoint'), 'Disabled', null()))]"
+    )
+    config = site["siteConfig"]
+    assert config["ipSecurityRestrictionsDefaultAction"] == "[if(variables('hasAddressList'), 'Deny', null())]"
+    assert not [name for name in config if name.startswith("scm")]
+    assert compiled("prod")[1]["resources"]["inbound"]["condition"] == "[parameters('usePrivateEndpoint')]"
+
+
+def test_the_scheduler_overrides_host_json_only_when_it_is_chosen():
+    assert compiled("prod")[1]["resources"]["scheduler"]["condition"] == "[parameters('useDurableTaskScheduler')]"
+    durable = json.loads((ROOT / "host.json").read_text())["extensions"]["durableTask"]
+    assert "hubName" not in durable
+    assert durable["storageProvider"].keys() == {"maxQueuePollingInterval"}
+    settings = module("scheduler")["template"]["outputs"]["settings"]["value"]
+    provider = "AzureFunctionsJobHost__extensions__durableTask__storageProvider__"
+    assert settings[f"{provider}type"] == "azureManaged"
+    assert "Authentication=ManagedIdentity;ClientID=" in settings[settings[f"{provider}connectionStringName"]]
+    assert "parameters('schedulerSettings')" in json.dumps(resource(module("app")["template"], "Microsoft.Web/sites"))
+
+
+def test_no_deployment_writes_the_sealing_key_and_any_kind_of_deployer_may():
+    resources = module("vault")["template"]["resources"]
+    assert "vaults/secrets" not in json.dumps(resources)
+    (officer,) = (each["properties"] for each in resources if "deployerId" in each.get("condition", ""))
+    assert "officerRole" in officer["roleDefinitionId"]
+    assert "principalType" not in officer
+    assert app_settings()["GATEWAY_SECRET_KEY"] == f"vault:{KEY_NAME}"
+
+
+def test_the_template_has_every_output_that_the_script_needs():
+    needed = set(re.findall(r'"(GATEWAY_\w+)"', (ROOT / "infra/configure.py").read_text()))
+    assert needed - compiled("prod")[1]["outputs"].keys() == {"GATEWAY_AUDIENCE", "GATEWAY_CLIENT_ID"}
 
 
 async def test_the_signing_keys_need_no_token_where_the_rest_does(launch, entra, server):
