@@ -31,8 +31,8 @@ resource access 'Microsoft.Authorization/roleAssignments@2022-04-01' = {
   }
 }
 
-// These override host.json, which therefore still serves a local run. Its storageProvider must name no connection or
-// type of its own. All that it sets is how often Azure Storage is polled.
+// These override host.json, which therefore still serves a local run.
+// They cannot remove its one storageProvider setting, which says how often Azure Storage is polled.
 output settings object = {
   AzureFunctionsJobHost__extensions__durableTask__hubName: hub.name
   AzureFunctionsJobHost__extensions__durableTask__storageProvider__type: 'azureManaged'
