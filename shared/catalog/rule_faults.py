@@ -24,7 +24,7 @@ def faults_in_entry(entry: Entry) -> Iterator[str]:
                 yield f"the {field} of {pattern} reads with {read.tool}, which is not a read"
 
 
-def doubts_in_entry(entry: Entry) -> Iterator[str]:
+def likely_faults_in_entry(entry: Entry) -> Iterator[str]:
     """Only its server can say for sure."""
     for pattern, rule in entry.tools.items():
         for field, read in rule.reads().items():

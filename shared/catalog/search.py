@@ -38,7 +38,7 @@ _stem = lru_cache(maxsize=50_000)(Stemmer.Stemmer("english").stemWord)
 
 
 @dataclass(frozen=True, slots=True)
-class Index:
+class KeywordIndex:
     own: Postings
     with_examples: Postings
     """The same object, on a server that has no examples."""
@@ -106,7 +106,7 @@ async def _keyword_scores(indexes: list[Postings], total: int, query: str) -> di
     return scores
 
 
-async def _index(server: Server) -> Index:
+async def _index(server: Server) -> KeywordIndex:
     """One index a server, so that a change to one costs the others nothing. Length is judged within the server."""
     async with server.derived.setdefault("indexing", asyncio.Lock()):
         if "postings" not in server.derived:
@@ -117,8 +117,8 @@ async def _index(server: Server) -> Index:
                 async for example in paced(tool.rule.examples or (), "search index"):
                     examples.setdefault(tool, Counter()).update(_terms(example))
             own = await _postings(texts, {})
-            server.derived["postings"] = Index(own, await _postings(texts, examples) if examples else own)
-    index: Index = server.derived["postings"]
+            server.derived["postings"] = KeywordIndex(own, await _postings(texts, examples) if examples else own)
+    index: KeywordIndex = server.derived["postings"]
     return index
 
 

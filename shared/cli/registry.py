@@ -47,11 +47,13 @@ def validate(file: Path, as_json: Annotated[bool, typer.Option("--json", help="P
     warnings += ignored_fields(documents)
     servers = {entry.id: entry for registry in registries for entry in registry.entries.values()}
     if any(entry.tools for entry in servers.values()):
-        from ..catalog.rule_faults import doubts_in_entry, faults_in_entry
+        from ..catalog.rule_faults import faults_in_entry, likely_faults_in_entry
 
         entries = [entry for registry in registries for entry in registry.entries.values()]
         errors += dict.fromkeys(f"{entry.name}: {fault}" for entry in entries for fault in faults_in_entry(entry))
-        warnings += dict.fromkeys(f"{entry.name}: {doubt}" for entry in entries for doubt in doubts_in_entry(entry))
+        warnings += dict.fromkeys(
+            f"{entry.name}: {fault}" for entry in entries for fault in likely_faults_in_entry(entry)
+        )
     if as_json:
         found = [
             {"id": each.id, "roles": each.roles, "auth_enabled": each.auth_enabled, "enabled": each.enabled}

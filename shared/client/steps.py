@@ -72,7 +72,7 @@ Step: TypeAlias = Send | Pause | Report | OnCancel
 Flow: TypeAlias = Generator[Step, Any, T]
 
 
-def exchange(send: Send, url: str, patience: float) -> Flow[httpx.Response]:
+def exchange(send: Send, url: str, retry_seconds: float) -> Flow[httpx.Response]:
     """Every route is safe to repeat: a call or a turn, through its key."""
     in_doubt, pause, give_up = send.started is not None, 0.1, None
     while True:
@@ -93,7 +93,7 @@ def exchange(send: Send, url: str, patience: float) -> Flow[httpx.Response]:
                 hint = float(response.headers.get("Retry-After", 0))
             if is_clear and not hint and refusal.status != 429:
                 raise Unanswered(cause, send.key) if in_doubt and send.key else refusal
-        give_up = give_up or time.monotonic() + min(patience, send.max_seconds or patience)
+        give_up = give_up or time.monotonic() + min(retry_seconds, send.max_seconds or retry_seconds)
         if time.monotonic() + max(pause, hint) > give_up:
             raise refusal if refusal and not in_doubt else Unanswered(cause, send.key)
         yield Pause(max(pause, hint))

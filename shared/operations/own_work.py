@@ -8,7 +8,7 @@ from ..gateway import Gateway
 from ..pacing import paced
 from ..turns.record import TurnRecord
 from ..turns.stopping import is_stop_mark
-from ..turns.view import standing
+from ..turns.view import status_of
 
 
 async def own_calls(gateway: Gateway, caller: Caller, query: ListQuery) -> OwnCalls:
@@ -31,7 +31,7 @@ async def own_turns(gateway: Gateway, caller: Caller, query: ListQuery) -> OwnTu
         calls = await gateway.calls.current(caller.owner, await gateway.turns.records(turn))
         content: list[object] = [each for call in calls for each in call.shown_content]
         content += [slot.result or (slot.ended and slot.ended.result) for slot in turn.slots]
-        return Found((turn, calls), turn.conversation, standing(turn, calls).is_open, content)
+        return Found((turn, calls), turn.conversation, status_of(turn, calls).is_open, content)
 
     page, cursor = await gateway.lists.page(TURNS, caller.owner, query, find)
     return OwnTurns([await gateway.turns.show(*each, caller) async for each in paced(page, "lists")], cursor)

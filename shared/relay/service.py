@@ -33,7 +33,7 @@ LIST_SECONDS = 10
 type Lists = dict[Kind, list[Object]]
 
 
-class Listed(NamedTuple):
+class RelayedLists(NamedTuple):
     items: Lists
     unavailable: list[Unavailable]
 
@@ -55,7 +55,7 @@ class Relay:
         self._marks = marks
         self._clock = clock
 
-    async def lists(self, caller: Caller, *kinds: Kind) -> Listed:
+    async def lists(self, caller: Caller, *kinds: Kind) -> RelayedLists:
         """The prompts, or the resources and templates, of all the caller's servers. One that fails is named instead."""
         addresses = await self._catalog.addresses()
         entries = addresses.with_prompts(caller) if PROMPTS in kinds else addresses.with_resources(caller)
@@ -79,7 +79,7 @@ class Relay:
             except (Problem, StoreError) as error:
                 return Unavailable(entry.id, str(error), "unavailable")
 
-        listed = Listed({kind: [] for kind in kinds}, [])
+        listed = RelayedLists({kind: [] for kind in kinds}, [])
         if not entries:
             return listed
         async with self._admitted(caller, entries):

@@ -102,7 +102,7 @@ def _refusal(validator: Validator, arguments: Object) -> Problem:
         return _unchecked(str(error))
 
 
-def _check_apart(schema: Object, arguments: Object) -> verdict.Verdict:
+def _check_apart(schema: Object, arguments: Object) -> verdict.Faults:
     libraries = str(Path(jsonschema_rs.__file__).parent.parent)
     needed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT") if name in os.environ}
     try:
@@ -120,11 +120,11 @@ def _check_apart(schema: Object, arguments: Object) -> verdict.Verdict:
         raise _unchecked("they are too large for this tool's schema, or are not valid Unicode") from None
     except OSError as error:
         raise Problem("unavailable", f"The arguments cannot be checked just now: {error.strerror}.") from None
-    faults: verdict.Verdict = marshal.loads(done.stdout)
+    faults: verdict.Faults = marshal.loads(done.stdout)
     return faults
 
 
-def _invalid(faults: verdict.Verdict) -> Problem:
+def _invalid(faults: verdict.Faults) -> Problem:
     found = [(verdict.pointer(path), why) for path, why in faults or [([], "they do not fit the tool's schema")]]
     detail = "; ".join(one_line(f"arguments{place}: {why}", max(150, 500 // len(found))) for place, why in found)
     return Mismatch("invalid_arguments", detail, path=found[0][0])

@@ -17,7 +17,7 @@ from urllib.parse import quote
 import jsonschema_rs
 
 type Path = list[str | int]
-type Verdict = list[tuple[Path, str]]
+type Faults = list[tuple[Path, str]]
 
 OPTIONS: dict[str, Any] = {"offline": True, "validate_formats": False, "mask": "the value"}
 """`offline`: a `$ref` is a server's text, and must never make the gateway fetch a URL or read a file."""
@@ -35,11 +35,11 @@ def pointer(path: Iterable[str | int]) -> str:
     return "".join(f"/{str(part).replace('~', '~0').replace('/', '~1')}" for part in path)
 
 
-def faults(validator: jsonschema_rs.Validator, value: Any) -> Verdict:
+def faults(validator: jsonschema_rs.Validator, value: Any) -> Faults:
     return [(list(error.instance_path), error.message) for error in _errors(validator, value)]
 
 
-def nearest_faults(schema: dict[str, Any], value: Any) -> Verdict:
+def nearest_faults(schema: dict[str, Any], value: Any) -> Faults:
     """The validator's own report of a union has every fault of every branch. This follows the branch that was meant."""
     if jsonschema_rs.validator_for(schema, **OPTIONS).is_valid(value):
         return []

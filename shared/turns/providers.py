@@ -26,7 +26,7 @@ class Written:
     """In the Responses API, the program that made the call. Its output must name that again."""
 
 
-class Reply(NamedTuple):
+class ToolReply(NamedTuple):
     tool_call_id: str
     answer: Answer
     caller: Object | None = None
@@ -38,7 +38,7 @@ class Provider:
     """From a name, a description, a schema, and whether that is strict (None if nobody asked)."""
     read: Callable[[Object], Written | None]
     """None for an item that is not a tool call."""
-    reply: Callable[[Sequence[Reply]], list[Object]]
+    reply: Callable[[Sequence[ToolReply]], list[Object]]
     max_tools: int | None = None
     strict_requires_all: bool = False
     strict_budget: tuple[int, int, int] | None = None
@@ -63,7 +63,7 @@ def _read_chat(item: Object) -> Written | None:
     return Written(item.get("id"), function.get("name"), function.get("arguments"))
 
 
-def _reply_chat(answers: Sequence[Reply]) -> list[Object]:
+def _reply_chat(answers: Sequence[ToolReply]) -> list[Object]:
     """A tool message takes only text. An image sent as the user's message would speak with the user's authority."""
     return [{"role": "tool", "tool_call_id": call_id, "content": answer.as_text()} for call_id, answer, _ in answers]
 
@@ -79,7 +79,7 @@ def _read_responses(item: Object) -> Written | None:
     return Written(item.get("call_id"), item.get("name"), item.get("arguments"), caller) if is_call else None
 
 
-def _reply_responses(answers: Sequence[Reply]) -> list[Object]:
+def _reply_responses(answers: Sequence[ToolReply]) -> list[Object]:
     def output(answer: Answer) -> str | list[Object]:
         images = [{"type": "input_image", "image_url": f"data:{kind};base64,{data}"} for kind, data in answer.images]
         return [{"type": "input_text", "text": answer.text}, *images] if images else answer.text
@@ -99,7 +99,7 @@ def _read_anthropic(item: Object) -> Written | None:
     return Written(item.get("id"), item.get("name"), item.get("input")) if is_call else None
 
 
-def _reply_anthropic(answers: Sequence[Reply]) -> list[Object]:
+def _reply_anthropic(answers: Sequence[ToolReply]) -> list[Object]:
     def result(call_id: str, answer: Answer) -> Object:
         images = [
             {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
@@ -112,7 +112,7 @@ def _reply_anthropic(answers: Sequence[Reply]) -> list[Object]:
     return [{"role": "user", "content": results}] if results else []
 
 
-def _within_image_limits(answers: Sequence[Reply]) -> Iterator[Reply]:
+def _within_image_limits(answers: Sequence[ToolReply]) -> Iterator[ToolReply]:
     """The earlier calls' images come first."""
     count, characters = _MAX_IMAGES, _MAX_IMAGE_CHARACTERS
     for reply in answers:

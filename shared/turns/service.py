@@ -29,7 +29,7 @@ from .content import sealed, stowed, stowed_slot
 from .plan import Plan, plan, written_calls
 from .record import Slot, TurnRecord, failed_call, labels_of
 from .stopping import is_stop_mark, never_started, stop_mark
-from .view import standing, unread, view
+from .view import assumed_running, status_of, view
 
 _PENDING_WAIT_SECONDS = 1
 """While a call cannot be started, its caller is answered this soon, so that the next poll tries again."""
@@ -82,7 +82,7 @@ class Turns:
         except StoreError:
             if not is_stored and all(slot.ended for slot in turn.slots):
                 raise
-            return unread(turn)  # The turn has been accepted, so a refusal would be false.
+            return assumed_running(turn)  # The turn has been accepted, so a refusal would be false.
 
     async def get(self, caller: Caller, turn_id: str, wait: float, after: int | None) -> Turn:
         """The turn, when it has ended, its version is not `after`, or the wait has run out."""
@@ -181,7 +181,7 @@ class Turns:
     async def _follow(self, caller: Caller, turn: TurnRecord, seconds: float, until: Callable[[Turn], bool]) -> Turn:
         seconds = min(seconds, _PENDING_WAIT_SECONDS) if turn.is_pending else seconds
         watched = await self.records(turn)
-        records = await self._calls.wait(caller.owner, watched, seconds, lambda seen: until(standing(turn, seen)))
+        records = await self._calls.wait(caller.owner, watched, seconds, lambda seen: until(status_of(turn, seen)))
         return await self.show(turn, records, caller)
 
     async def _cancel(self, stored: Stored[TurnRecord]) -> tuple[TurnRecord, list[Record]]:

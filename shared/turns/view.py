@@ -12,13 +12,13 @@ from ..calls.record import Record
 from ..calls.results import Results
 from ..calls.wording import Answer, with_dropped_nulls
 from ..store.contents import weight_of
-from .providers import PROVIDERS, Reply
+from .providers import PROVIDERS, ToolReply
 from .record import Slot, TurnRecord, failed_call
 
 _REMOVED = CallError("expired", "its record is no longer kept", may_have_run=True)
 
 
-def standing(turn: TurnRecord, records: list[Record]) -> Turn:
+def status_of(turn: TurnRecord, records: list[Record]) -> Turn:
     """Its status and version alone. `records` are those of its durable calls."""
     known = {record.id for record in records}
     status: TurnStatus = AWAITING_APPROVAL if any(record.is_open for record in records) else COMPLETED
@@ -30,7 +30,7 @@ def standing(turn: TurnRecord, records: list[Record]) -> Turn:
     return Turn(turn.id, status, version, [], None, conversation=turn.conversation)
 
 
-def unread(turn: TurnRecord) -> Turn:
+def assumed_running(turn: TurnRecord) -> Turn:
     """For a turn that has been accepted, when the store cannot say how it stands."""
     calls = [_within(turn, slot, replace(_running(slot), durable=not slot.ended)) for slot in turn.slots]
     return Turn(turn.id, RUNNING, 0, calls, None, conversation=turn.conversation)
@@ -42,7 +42,7 @@ async def view(turn: TurnRecord, records: list[Record], reader: Caller, ledger: 
     One answer carries only so much. A result that does not fit is shortened to the preview that the model gets. Those
     are read first and one at a time, so that nothing waits for memory while it holds some.
     """
-    seen, by_id = standing(turn, records), {record.id: record for record in records}
+    seen, by_id = status_of(turn, records), {record.id: record for record in records}
     opened: dict[str, tuple[Call, Answer]] = {}
 
     async def open_slot(slot: Slot, *, is_whole: bool) -> tuple[Call, Answer]:
@@ -79,7 +79,9 @@ async def view(turn: TurnRecord, records: list[Record], reader: Caller, ledger: 
     seen = replace(seen, calls=[_within(turn, slot, opened[slot.call_id][0]) for slot in turn.slots])
     if seen.is_running:
         return seen
-    messages = PROVIDERS[turn.format].reply([Reply(s.tool_call_id, opened[s.call_id][1], s.caller) for s in turn.slots])
+    messages = PROVIDERS[turn.format].reply(
+        [ToolReply(s.tool_call_id, opened[s.call_id][1], s.caller) for s in turn.slots]
+    )
     return replace(seen, messages_so_far=messages) if seen.is_open else replace(seen, messages=messages)
 
 
