@@ -13,12 +13,12 @@ from .requests import Query
 class ForgivingQuery(Query):
     @classmethod
     def read(cls, params: Mapping[str, str]) -> Self:
-        """Every value is trimmed, and in lower case."""
+        """Parse the query, with every value trimmed and in lower case."""
         return super().read({name: value.strip().lower() for name, value in params.items()})
 
 
 def must_be(allowed: str, tidy: Callable[[str], str] = str) -> WrapValidator:
-    """Says this in place of whatever pydantic finds wrong with a value."""
+    """A validator that reports any bad value as "it must be `allowed`", in place of pydantic's own message."""
 
     def check(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
         try:
@@ -30,7 +30,7 @@ def must_be(allowed: str, tidy: Callable[[str], str] = str) -> WrapValidator:
 
 
 def one_of(*literals: Any) -> WrapValidator:
-    """For aliases of `Literal`. Spaces and hyphens stand for underscores."""
+    """A validator for the words of these `Literal` aliases. Spaces and hyphens stand for underscores."""
     words = sorted({word for each in literals for word in get_args(each.__value__)})
     return must_be(f"one of {', '.join(words)}", lambda text: re.sub(r"[\s_-]+", "_", text))
 

@@ -13,7 +13,7 @@ _MAX_EXPLAINED_ERRORS = 1000
 
 
 async def read_json(text: bytes | str, what: str) -> Any:
-    """A caller's JSON, or a problem that names what is wrong with it."""
+    """Parse a caller's JSON, or raise a `Problem` that names what is wrong with it."""
     if len(text) > MAX_REQUEST_BYTES:
         raise Problem("too_large", f"{what} is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB.")
     try:
@@ -36,7 +36,7 @@ def validated[M: BaseModel](model: type[M], value: Any) -> M:
 
 
 class Body(BaseModel):
-    """A misspelt field is refused: ignoring it could run a write with the wrong arguments."""
+    """A request's body. An unknown field is refused: ignoring a typo could run a write with the wrong arguments."""
 
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, defer_build=True)
 
@@ -46,5 +46,8 @@ class Query(BaseModel):
 
     @classmethod
     def read(cls, params: Mapping[str, str]) -> Self:
-        """An empty value is a missing one; except a `conversation`, which would then mean every chat."""
+        """Parse the query.
+
+        An empty value is a missing one; except a `conversation`, which would then mean every chat.
+        """
         return validated(cls, {name: value for name, value in params.items() if value or name == "conversation"})

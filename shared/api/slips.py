@@ -1,4 +1,4 @@
-"""Telling a misspelt query parameter from one that a proxy or a platform has added, which is ignored."""
+"""Telling a misspelt query parameter, which is refused, from one that a proxy has added, which is ignored."""
 
 import re
 from collections.abc import Collection, Iterable

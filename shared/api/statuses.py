@@ -37,7 +37,7 @@ FINAL = (COMPLETED, FAILED, CANCELLED)
 
 
 class HasStatus:
-    """For a call, its record, and a turn."""
+    """The tests of a `status` that a call, its record and a turn share."""
 
     __slots__ = ()
 
@@ -47,5 +47,5 @@ class HasStatus:
 
     @property
     def is_running(self) -> bool:
-        """It will move on with no help from a person."""
+        """Whether it will move on with no help from a person."""
         return bool(self.status == RUNNING)  # type: ignore[attr-defined]

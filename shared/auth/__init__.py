@@ -12,7 +12,10 @@ __all__ = ["ADMIN_ROLE", "Authenticator", "Caller", "authenticator_for"]
 
 class Authenticator(Protocol):
     async def identify(self, headers: Mapping[str, str], request_id: str) -> Caller:
-        """The caller, or a `Problem`. The headers' names are in lower case."""
+        """Authenticate the request and return its caller, or raise a `Problem`.
+
+        The headers' names are in lower case.
+        """
 
 
 def authenticator_for(settings: Settings) -> Authenticator:

@@ -40,18 +40,21 @@ class Caller:
 
     @property
     def owner(self) -> str:
-        """The one key for records, idempotency, sessions and approvals. Neither part can hold a line break."""
+        """The workspace and the address: the key for records, idempotency, sessions and approvals.
+
+        A line break joins them, since neither can hold one.
+        """
         return f"{self.workspace or ''}\n{self.email.lower()}"
 
     def is_other_than(self, oid: str | None) -> bool:
-        """Whether what was kept for this address, with that id, is known to be an earlier holder's."""
+        """Whether data kept under this Entra `oid` is known to belong to an earlier holder of the caller's address."""
         return are_different_people(self.oid, oid)
 
     def is_owner(self, owner: str, oid: str | None) -> bool:
         return self.owner == owner and not self.is_other_than(oid)
 
     def facts(self) -> dict[str, str | None]:
-        """For an audit record."""
+        """The caller's fields in an audit record."""
         return {"request_id": self.request_id, "user": self.email, "workspace": self.workspace, "app": self.app}
 
 

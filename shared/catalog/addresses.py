@@ -24,7 +24,9 @@ _PAGE_KEYS = ("ui/resourceUri", "openai/outputTemplate")
 
 
 class Addresses:
-    """Of servers that want the same prefix, or none, the first in the registry gets it, whoever is asking.
+    """Maps servers' own resource URIs and prompt names to public ones, and back.
+
+    Of servers that want the same prefix, or none, the first in the registry gets it, whoever is asking.
 
     One that has none is **bare**. It gets only the URIs and names that cannot have been meant for another server.
     A disabled entry keeps its place, so that what it has given out is refused, and not sent to the next in line.
@@ -51,7 +53,7 @@ class Addresses:
         return [entry for entry in self._prompts.values() if not server_denial(caller, entry)]
 
     def public_uri(self, server: str, uri: str) -> str:
-        """Also for a template, whose braces are kept. It is unchanged if no server's resources are relayed.
+        """The public form of a server's URI or template. It is unchanged if no server's resources are relayed.
 
         A server whose own are not relayed is named too, so that a read is refused, and does not go to the bare one.
         """
@@ -63,7 +65,7 @@ class Addresses:
         return f"gateway://{server}/{uri}"
 
     def find_resource(self, caller: Caller, uri: str) -> tuple[Entry, str] | None:
-        """The server, and its own URI. None for a hidden server, as for a missing one."""
+        """The server behind a public URI, and its own URI. None for a hidden server, as for a missing one."""
         entry = None if _RESERVED.match(uri) else self._bare_resources
         if match := _WRAPPED.match(uri):
             entry, uri = self._resources.get(match[2]), (match[1] or "") + match[3]

@@ -66,7 +66,10 @@ class Catalog:
         return (await self.snapshots.current()).addresses
 
     async def find(self, caller: Caller, name: str, server: str | None = None) -> Tool:
-        """By its public name, or by its server's own name for it. A hidden tool gets the answer of a missing one."""
+        """Look up the caller's tool by its public name or its server's own name for it, or raise a `Problem`.
+
+        A hidden tool gets the same answer as a missing one.
+        """
         index = await self.snapshots.current()
         tool = index.tools.get(name)
         if tool and server in (None, tool.entry.id) and not tool.entry.may_vary and not denial(caller, tool):

@@ -39,7 +39,7 @@ def definition_fault(definition: Any) -> str | None:
 
 
 def input_schema(definition: Object) -> Object:
-    """In its clean form. Raises `SchemaError`."""
+    """A definition's `inputSchema`, mended into its clean form. Raises `SchemaError`."""
     schema = mend(definition["inputSchema"])
     if not isinstance(schema.get("type", []), str | list) or "object" not in (types_of(schema) or ["object"]):
         raise invalid_at("/type", "it must be the schema of an object")

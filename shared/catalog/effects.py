@@ -38,7 +38,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 
 
 def words(text: str) -> list[str]:
-    """`getHTTPStatus`, `get_http_status` and `get-http-status` have the same three."""
+    """Split a name into lower-case words: `getHTTPStatus` and `get-http-status` give the same three."""
     return [word.lower() for word in _WORD.findall(text)]
 
 

@@ -47,7 +47,10 @@ class Model:
         self._tokenizer = Tokenizer.from_file(vocabulary).compile()
 
     def embed(self, texts: list[str]) -> Vectors:
-        """Unit vectors. One text at a time: with no padding, that is as quick on a CPU as batches are."""
+        """A unit vector for each text.
+
+        They are embedded one at a time: with no padding, that is as quick on a CPU as batches are.
+        """
         return np.array([self._embed(text) for text in texts], dtype=np.float32)
 
     def _embed(self, text: str) -> Vectors:
@@ -67,7 +70,10 @@ class Embeddings:
         self._indexing: SingleFlight[None] = SingleFlight()
 
     async def similarities(self, servers: list[Server], query: str) -> list[dict[Tool, float]] | None:
-        """To the tools' own text, and then to that with their examples. None if the model cannot be used just now."""
+        """Each tool's similarity to the query: by its own text, and then by that with its examples.
+
+        None if the model cannot be used just now.
+        """
         if time.monotonic() < self._retry_at:
             return None
         servers = [server for server in servers if server.tools]

@@ -44,7 +44,10 @@ class Listing:
         return Failed(Cause.SIGN_IN, self.error or "", Ran.NOT_SENT, sign_in=self.sign_in) if self.sign_in else None
 
     def failed(self, error: str, cause: Cause | None = None) -> "Listing":
-        """A server that stops answering keeps its tools for a while: most outages are short."""
+        """This listing after a failed attempt to renew it.
+
+        A server that stops answering keeps its tools for a while: most outages are short.
+        """
         now = time.time()
         kept = self if now - self.listed_at < KEEP_STALE_SECONDS else Listing()
         return replace(kept, checked_at=now, error=error, cause=cause, sign_in=None, is_late=False)
@@ -61,7 +64,10 @@ async def list_server(
     seconds: float,
     like: Listing | None = None,
 ) -> Listing:
-    """What is as it was in `previous`, or failing that in `like`, is shared with it and not checked again."""
+    """Fetch and check a server's tools.
+
+    A tool that is unchanged from `previous`, or failing that from `like`, is shared with it and not checked again.
+    """
     try:
         with memory.Lease():
             async with timeout_less_pauses(seconds):

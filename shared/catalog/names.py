@@ -56,7 +56,9 @@ async def assign_shared(
 async def still_reserved(
     owners: Owners, entries: dict[str, Entry], listings: Mapping[str, Listing], *, bare: bool
 ) -> dict[str, tuple[str, str]]:
-    """A name stays with its server while that is registered, so that an outage cannot send its calls elsewhere.
+    """The public names that stay reserved, each with its server and tool.
+
+    A name stays with its server while that is registered, so that an outage cannot send its calls elsewhere.
 
     Only a server that answers, and with other tools, loses any: the oldest of those that it no longer offers.
     """

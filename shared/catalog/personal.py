@@ -46,7 +46,7 @@ class PersonalListing:
     shared: _Shared = field(default_factory=lambda: _Shared(Listing()))
 
     def named(self, owners: ChainMap[str, tuple[str, str]], settings: Settings) -> Server:
-        """With names that give way to those in `owners`, to whose first map they are added."""
+        """Build the server, with public names that `owners` does not have yet, and add those to its first map."""
         shared, (personal, common) = self.shared, owners.maps
         server, among = shared.server, shared.named_among
         is_built = server and server.entry == self.entry and server.listing.held == self.listing.held

@@ -84,7 +84,10 @@ class Pins:
         ]
 
     async def accept(self, server_id: str, tool: str, digest: str) -> bool:
-        """False if it had been accepted already. The digest makes sure that what is accepted is what was reviewed."""
+        """Accept a changed tool. Returns False if it had been accepted already.
+
+        The digest makes sure that what is accepted is what was reviewed.
+        """
 
         def accept(pins: PinSet | None) -> PinSet | None:
             if pins and digest in map(jsontext.digest, pins.accepted.get(tool, ())):

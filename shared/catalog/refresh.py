@@ -32,7 +32,7 @@ _NAME = "current"
 
 
 def tick_seconds(refresh_seconds: float) -> int:
-    """How often the timer looks. Cron needs a divisor of 60."""
+    """The seconds between the timer's ticks. Cron needs a divisor of 60."""
     return max(tick for tick in (1, 2, 3, 5, 10, 15) if tick <= max(1, refresh_seconds / 4))
 
 
@@ -67,7 +67,7 @@ class Snapshots:
         self._reported: set[str] = set()
 
     async def current(self) -> Index:
-        """From memory, nearly always. If the store or the sources fail, memory is what there is."""
+        """The current index: from memory nearly always, and also when the store or the sources fail."""
         if time.monotonic() < self._trusted_until:
             return self._index
         timeout_seconds = _STORE_TIMEOUT_SECONDS if self._index.snapshot.refreshed_at else REQUEST_TIMEOUT_SECONDS
@@ -124,7 +124,7 @@ class Snapshots:
             self._index, self._refreshed_after = index, self._looked_at if is_ahead else time.monotonic()
 
     async def tick(self, *, force: bool = False) -> None:
-        """The timer's work. A server that is failing is tried on every tick."""
+        """Refresh the snapshot if that is due, for the timer. A server that is failing is tried on every tick."""
         if self._refreshes and not force:  # A request is doing it, and a second would hold every listing again.
             return
         await self.revalidate()
@@ -136,7 +136,10 @@ class Snapshots:
             await self._refresh(due_before, timer_timeout(interval))
 
     async def refresh(self, *, everything: bool) -> Index:
-        """For a request that needs it now. Without `everything`, only changed and failing servers are listed."""
+        """Refresh the snapshot now, for a request.
+
+        Without `everything`, only changed and failing servers are listed.
+        """
         await self.revalidate()
         await self._refresh(time.time() if everything else 0, REQUEST_TIMEOUT_SECONDS)
         return self._index

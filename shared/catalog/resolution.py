@@ -28,7 +28,10 @@ class NeedsSignIn(Problem):
 
 
 async def resolve(view: View, name: str, holder: str | None, *, named_server: bool, bare: bool) -> Tool:
-    """`holder` is the server that has been given this public name, whether or not it offers the tool just now."""
+    """The tool that `name` means in this view; or raise a `Problem`.
+
+    `holder` is the server that has been given this public name, whether or not it offers the tool just now.
+    """
     is_spoken_for = any(server.entry.id == holder for server in view.servers)
     matches = [tool] if (tool := view.by_public_name(name)) else [] if is_spoken_for else view.by_own_name(name)
     if len(matches) > 1:

@@ -14,7 +14,7 @@ _LIKE_A_KEY = re.compile(
 
 
 def faults_in_entry(entry: Entry) -> Iterator[str]:
-    """Those that show with no server to ask."""
+    """Describe each rule that cannot work, as far as that shows without asking the server."""
     for pattern, rule in entry.tools.items():
         for field, read in rule.reads().items():
             own = rule_for(entry, read.tool)
@@ -25,7 +25,7 @@ def faults_in_entry(entry: Entry) -> Iterator[str]:
 
 
 def likely_faults_in_entry(entry: Entry) -> Iterator[str]:
-    """Only its server can say for sure."""
+    """Describe each rule that reads with a tool whose name is a write's. Only its server can say for sure."""
     for pattern, rule in entry.tools.items():
         for field, read in rule.reads().items():
             if effect_of({"name": read.tool}, None)[0] == "write" and rule_for(entry, read.tool).effect is None:

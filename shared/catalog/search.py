@@ -55,7 +55,7 @@ class Search:
             self._embeddings = Embeddings(settings.search_model)
 
     async def rank(self, view: View, query: str, limit: int) -> list[Tool]:
-        """Best first. Ties keep the catalog's order."""
+        """The tools that best match the query, best first. Ties keep the catalog's order."""
         indexes = [server.derived.get("postings") or await _index(server) for server in view.servers]
         similar = await self._embeddings.similarities(view.servers, query) if self._embeddings else None
         similar_alone, similar_with_examples = similar or ({}, {})

@@ -1,4 +1,7 @@
-"""Servers in Go and .NET read names in any case, so they would take a value that no rule has seen."""
+"""Refusing an argument whose name differs only in case from one that a rule reads.
+
+Servers in Go and .NET read names in any case, so they would take a value that no rule has seen.
+"""
 
 import re
 from collections.abc import Iterable

@@ -53,7 +53,7 @@ class Tool:
 
     @cached_property
     def is_for_model(self) -> bool:
-        """An MCP App can keep a tool for its own page."""
+        """Whether a model may see it. An MCP App can keep a tool for its own page."""
         match self.definition.get("_meta"):
             case {"ui": {"visibility": list(visibility)}}:
                 return "model" in visibility
@@ -68,12 +68,15 @@ class Tool:
 
     @cached_property
     def whole_schema(self) -> Object:
-        """With the arguments that the gateway fills in."""
+        """Its clean input schema, including the arguments that the gateway fills in."""
         return input_schema(self.definition)
 
     @cached_property
     def key(self) -> KeyPlace | None:
-        """A server would ignore an argument that is not among its tool's, and a resend would then repeat the write."""
+        """Where its idempotency key goes. None if it has none, or its rule names an argument that it lacks.
+
+        A server would ignore such an argument, and a resend would then repeat the write.
+        """
         key = self.rule.idempotency_key
         if key is None or key.argument is None:
             return key
@@ -106,7 +109,10 @@ class Tool:
 
     @cached_property
     def schema(self) -> Object:
-        """Its clean form: what arguments are checked against, and what `/mcp` and the providers' forms start from."""
+        """Its clean input schema, without the hidden arguments.
+
+        Arguments are checked against this, and `/mcp` and the providers' forms start from it.
+        """
         return without_arguments(self.whole_schema, self.hidden) if self.hidden else self.whole_schema
 
     @cached_property
@@ -126,7 +132,7 @@ class Tool:
         )
 
     async def checked(self, arguments: Object, adapt: "Callable[[Tool, Object], Object] | None") -> Object:
-        """The arguments, adapted; or a `Problem`. Large ones are dealt with off the event loop."""
+        """Adapt and validate the arguments, or raise a `Problem`. Large ones are dealt with off the event loop."""
         if "validator" not in self.__dict__:  # A turn can be the first to use many large schemas.
             await pause("validators")
         if self.hidden:
@@ -189,7 +195,7 @@ def build_server(
 
 
 def stand_in(name: str, entry: Entry, settings: Settings) -> Tool:
-    """For a tool that cannot be listed yet. It is a write until more is known, and is never sent."""
+    """A placeholder for a tool that cannot be listed yet. It counts as a write, and is never sent."""
     tool = _tool(name, {"name": name, "inputSchema": {"type": "object"}}, entry, Listing(), settings)
     return replace(
         tool, effect="write", repeatable=False, approval=None, rule=_NO_RULE, guards=(), fixed={}, redactions=()
@@ -234,7 +240,10 @@ def _tool(name: str, definition: Object, entry: Entry, listing: Listing, setting
 
 
 def rule_for(entry: Entry, name: str) -> ToolRule:
-    """Each field comes from the most specific rule that sets it: the exact name, then the longest glob."""
+    """Merge the entry's rules that match this tool.
+
+    Each field comes from the most specific rule that sets it: the exact name, then the longest glob.
+    """
     rule = _NO_RULE
     for pattern in _matching(entry, name):
         rule = rule.model_copy(update={key: value for key, value in entry.tools[pattern] if value is not None})

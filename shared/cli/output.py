@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def plain(value: object) -> str:
-    """Control codes, and those that reorder text, become visible."""
+    """Make text safe for a terminal: control codes, and those that reorder text, become visible."""
     text = "" if value is None else str(value).replace("\r\n", "\n").replace("\t", "  ")
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
@@ -54,7 +54,7 @@ def say_unavailable(servers: "Iterable[Unavailable]") -> None:
 
 
 def print_servers(servers: list[dict[str, Any]]) -> None:
-    """The rows of `admin/servers`."""
+    """Print the rows of `admin/servers`."""
     rows = [(each["id"], each["status"], each["tool_count"], each["held_count"], each["error"]) for each in servers]
     print_table(("Server", "Status", "Tools", "Held", "Error"), rows)
     for each in servers:

@@ -14,7 +14,7 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 def redirect_uri(listener: socket.socket) -> str:
-    """The gateway fills in the braces."""
+    """The loopback address for the callback. The gateway fills in its braces."""
     return f"{_origin(listener)}/{{issuer_hash}}/callback"
 
 

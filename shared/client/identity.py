@@ -42,7 +42,7 @@ class User:
 
 
 def user_token_header(token: object) -> dict[str, str]:
-    """Checked here, since httpx's own error for a bad header would quote it."""
+    """The `X-User-Token` header. The token is checked here, since httpx's own error for a bad header would quote it."""
     if token is None or token == "":
         return {}
     if not isinstance(token, str):
@@ -54,7 +54,7 @@ def user_token_header(token: object) -> dict[str, str]:
 
 @dataclass(slots=True, repr=False)
 class Token:
-    """Kept between requests, since not every credential caches."""
+    """The application's token, kept between requests since not every credential caches."""
 
     text: str = ""
     expires_on: float = 0

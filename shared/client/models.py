@@ -17,7 +17,7 @@ class HasStatus:
 
     @property
     def is_running(self) -> bool:
-        """It will move on with no help from a person."""
+        """Whether it will move on with no help from a person."""
         return self.status == "running"
 
 

@@ -73,7 +73,10 @@ Flow: TypeAlias = Generator[Step, Any, T]
 
 
 def exchange(send: Send, url: str, retry_seconds: float) -> Flow[httpx.Response]:
-    """Every route is safe to repeat: a call or a turn, through its key."""
+    """Send a request, and again for up to `retry_seconds` while the gateway gives no clear answer.
+
+    Every route is safe to repeat: a call or a turn through its idempotency key.
+    """
     in_doubt, pause, give_up = send.started is not None, 0.1, None
     while True:
         refusal, hint = None, 0.0

@@ -33,7 +33,10 @@ class Grants:
         self._sealer = sealer
 
     async def get(self, caller: Caller, key: str) -> str | None:
-        """A request with the user's own token shows who holds the address now, and the grant is brought in line."""
+        """The value that is stored for the caller under `key`, if any.
+
+        A request with the user's own token shows who holds the address now, and the grant is brought in line.
+        """
         if caller.token:
             return await self.claim(caller, key)
         name = jsontext.digest(key)
@@ -70,7 +73,7 @@ class Grants:
         return (await self.documents.change(name, decide, await self._read(name)))[1]
 
     async def put(self, caller: Caller, key: str, value: str | None, seconds: float | None = None) -> None:
-        """Over whatever is there."""
+        """Store `value`, whatever is there. None deletes."""
         while (current := await self.get(caller, key)) != value:
             if await self.compare_and_set(caller, key, current, value, seconds):
                 return
@@ -83,7 +86,7 @@ class Grants:
         return len(theirs)
 
     async def tidy(self) -> None:
-        """Remove what has expired, and put the rest under the first key."""
+        """Remove what has expired, and seal the rest with the current key."""
 
         async def resealed(name: str, grant: Grant) -> Grant:
             return replace(grant, value=grant.value and self._sealer.renew(grant.value, FOLDER + name))

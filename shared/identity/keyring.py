@@ -72,14 +72,20 @@ class Keyring:
         return Party(caller, entry, self._upstreams.of(entry).address)
 
     async def destination(self, entry: Entry, caller: Caller) -> str:
-        """A digest of where a write goes, and into whose account. Another knows neither its key nor the write."""
+        """A digest of where a write goes, and into whose account.
+
+        If it changes, the new destination knows neither the write nor its idempotency key.
+        """
         sign_in = (
             await (await self.oauth()).sign_in_id(self.party(entry, caller)) if entry.user_auth == "oauth" else None
         )
         return jsontext.digest(entry.url, entry.user_auth, sign_in)[:16]
 
     async def keep_grant(self, entry: Entry, caller: Caller) -> None:
-        """See that the store has what a call needs to run later. Memory does not show that it still has."""
+        """Make sure that the store has the user's grant, so that the call can run later.
+
+        A token in memory does not prove that it still has.
+        """
         await self.user_tokens.get(await self._user_token(entry, caller), from_store=True)
 
     async def _user_token(self, entry: Entry, caller: Caller) -> UserToken:
@@ -90,7 +96,9 @@ class Keyring:
     async def credentials(
         self, entry: Entry, caller: Caller | None, extra: Mapping[str, str] | None = None, purpose: Purpose = _LISTING
     ) -> Credentials:
-        """With no caller, it is the gateway that asks, for a list that everyone will share.
+        """The headers and tokens for a request to this server.
+
+        With no caller, it is the gateway that asks, for a list that everyone will share.
 
         Raises a `Fault` if a scope or a variable is missing, and `StoreError` if the variables cannot be read.
         """

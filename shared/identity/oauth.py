@@ -77,12 +77,15 @@ class OAuth:
         return demand is None or (demand.insufficient_scope and not with_every_scope)
 
     async def start(self, party: Party, anonymous: Credentials, redirect_uri: str | None) -> str:
-        """The address to which the user must go. The calls of one turn share it."""
+        """Start a sign-in, and return the address to which the user must go. The calls of one turn share it."""
         key = (_user_id(party.caller), party.caller.oid, _account(party), redirect_uri, await self._demand_text(party))
         return await self._starts.join(key, lambda: self._start(party, anonymous, redirect_uri))
 
     async def finish(self, caller: Caller, callback_url: str, find: Callable[[str], Awaitable[Party]]) -> Party:
-        """`find` gives the server of an id, or raises a `Problem`."""
+        """Complete a sign-in from its callback, and return whose it is.
+
+        `find` gives the server of an id, or raises a `Problem`.
+        """
         found: list[Party] = []
 
         async def settings_for(context: sdk.AuthContext) -> sdk.ServerSettings:
@@ -116,7 +119,10 @@ class OAuth:
         return found[0]
 
     async def sign_in_id(self, party: Party) -> str | None:
-        """It changes with each sign-in, which may be to another account, and not with a refresh."""
+        """An id of the user's present sign-in.
+
+        It changes with each sign-in, which may be to another account, and not with a refresh.
+        """
         return await self._grants.get(_anyone_at(party.caller), _sign_in_key(party))
 
     async def sign_out(self, party: Party) -> None:

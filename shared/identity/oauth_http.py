@@ -42,7 +42,7 @@ class UnderAddressRules(httpx2.AsyncBaseTransport):
 
 
 async def check_link(network: Network, link: str) -> None:
-    """For an address that the user's browser will visit, and the gateway will not."""
+    """Apply the address rules to a link that the user's browser will visit, and the gateway will not."""
     url = URL(link)
     network.rules.check(url)
     if not network.proxy:

@@ -42,7 +42,7 @@ class _Issued(BaseModel):
 
 
 def scope_of(party: Party) -> str:
-    """A bare resource stands for all the permissions that have been consented to."""
+    """The scope to ask Entra for. A bare resource gets `/.default`: all that has been consented to."""
     scope = (party.entry.scope or "").strip()
     is_resource = re.fullmatch(r"\w+://[^/\s]+/?|[0-9a-fA-F-]{36}", scope)
     return f"{scope.rstrip('/')}/.default" if is_resource else scope

@@ -16,13 +16,13 @@ START_SECONDS = 30
 
 
 class SignIns:
-    """Each method may raise a `Fault` or a `StoreError`."""
+    """Starts, finishes and ends users' sign-ins. Each method may raise a `Fault` or a `StoreError`."""
 
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
 
     async def start(self, entry: Entry, caller: Caller, redirect_uri: str | None = None) -> str:
-        """The address to which the user must go."""
+        """Start a sign-in, and return the address to which the user must go."""
         keyring = self._keyring
         try:
             async with asyncio.timeout(START_SECONDS):
@@ -32,7 +32,10 @@ class SignIns:
             raise unsent(Cause.NO_TOKEN, f"a sign-in could not be started in {START_SECONDS} s") from None
 
     async def finish(self, caller: Caller, callback_url: str, find: Callable[[str], Awaitable[Entry]]) -> Entry:
-        """`find` gives the entry of an id, if the caller may still use it."""
+        """Complete a sign-in from its callback, and return the server's entry.
+
+        `find` gives the entry of an id, if the caller may still use it.
+        """
 
         async def party_of(server: str) -> Party:
             return self._keyring.party(await find(server), caller)
@@ -57,7 +60,7 @@ class SignIns:
         )
 
     async def issuer_of(self, entry: Entry, caller: Caller) -> str:
-        """Raises a `Fault` if no sign-in could begin."""
+        """The issuer of the server's authorization server. Raises a `Fault` if no sign-in could begin."""
         party = self._keyring.party(entry, caller)
         return await (await self._keyring.oauth()).issuer_of(party, await self._anonymous(entry, caller))
 

@@ -70,7 +70,7 @@ class Signer:
         return self._stored is not None
 
     async def sign(self, claims: Object) -> str:
-        """Raises `StoreError` only if this process has never had the keys."""
+        """Sign the claims as an ES256 JWT. Raises `StoreError` only if this process has never had the keys."""
         if self._signing is None or abs(self._clock() - self._read_at) > _FRESH_SECONDS:
             await self._reads.join(None, self._load)
         assert self._signing
@@ -82,7 +82,10 @@ class Signer:
         return (signed + b"." + _base64(r.to_bytes(32) + s.to_bytes(32))).decode()
 
     async def public_keys(self) -> list[Object]:
-        """Read afresh within a second, since a server asks just when it has met a key that it does not know."""
+        """The public keys as JWKs, at most a second old.
+
+        A server asks just when it has met a key that it does not know.
+        """
         if self._stored is None or abs(self._clock() - self._read_at) > 1:
             await self._reads.join(None, self._load)
         assert self._stored
@@ -142,7 +145,7 @@ class Signer:
 
 @dataclass(slots=True, repr=False)
 class SignedIdentity:
-    """One call's. A long call's later requests get a new token."""
+    """The source of one call's `X-Gateway-Identity`. A long call's later requests get a new token."""
 
     signer: Signer
     claims: Object

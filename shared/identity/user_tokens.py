@@ -63,7 +63,7 @@ class UserTokens:
         return (await self._fetches.join(flight, lambda: self._fetch(source))).text
 
     def forget(self, caller: Caller) -> None:
-        """Those of this address, in any workspace."""
+        """Drop the cached tokens of the caller's address, in every workspace."""
         address = caller.owner.partition("\n")[2]
         for key in [key for key in self._cache if str(key[0]).partition("\n")[2] == address]:
             del self._cache[key]

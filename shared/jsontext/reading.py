@@ -44,7 +44,7 @@ def _run() -> re.Pattern[str]:
 
 
 class Reader:
-    """Its errors are the C parser's, word for word."""
+    """Parses a long text in slices. Its errors are the C parser's, word for word."""
 
     def __init__(self, text: str, decoder: json.JSONDecoder, window: int = SLICE) -> None:
         self._text, self._decoder, self._window = text, decoder, window

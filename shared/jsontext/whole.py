@@ -32,7 +32,7 @@ def dumps(value: Any) -> bytes:
 
 
 def whole_characters(data: bytes) -> bytes:
-    """What `dumps` wrote, with each half of a character replaced. It is legal JSON, and many parsers refuse it."""
+    """Replace each lone surrogate in what `dumps` wrote with U+FFFD. It is legal JSON, but many parsers refuse it."""
     if b"\\ud" not in data:
         return data
     return re.sub(rb"\\ud[89a-f][0-9a-f]{2}", rb"\\ufffd", data.replace(b"\\\\", rb"\u005c"))

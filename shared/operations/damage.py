@@ -12,7 +12,10 @@ _MOST_NAMED = 10
 
 
 async def check_documents(gateway: Gateway) -> Check:
-    """An item's labels say how long it should be, so only the suspect ones are read."""
+    """The doctor's check for damaged items in the store.
+
+    An item's labels say how long it should be, so only the suspect ones are read.
+    """
     kinds: list[Documents[Any]] = [
         gateway.ledger.documents,
         gateway.turns.documents,

@@ -29,7 +29,7 @@ from .webhook import check_webhook
 
 
 async def probe(gateway: Gateway, entry: Entry, caller: Caller) -> Probe:
-    """A per-user server is tried as the caller."""
+    """List an entry's tools and check its rules, without saving it. A per-user server is tried as the caller."""
     server = await _try(gateway, entry, caller)
     if isinstance(server, Failure):
         return Probe(False, server.error, server.fix, [], [])

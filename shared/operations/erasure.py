@@ -12,7 +12,7 @@ from ..store.contents import VALUES, user_label
 
 
 async def erase_user(gateway: Gateway, email: str, workspace: str | None) -> Erasure:
-    """Safe to repeat, and to be repeated if the store fails halfway.
+    """Erase a user's content, variables and tokens. If the store fails halfway, run it again: that is safe.
 
     A call's record stays until its retention ends, with no content, so that its key and its twins are still known.
     """
@@ -24,7 +24,7 @@ async def erase_user(gateway: Gateway, email: str, workspace: str | None) -> Era
     async def owned(
         documents: Documents[Any], owner_of: Callable[[Any], str]
     ) -> AsyncIterator[tuple[str, Stored[Any]]]:
-        """Format 1 has no such label on some kinds, so those are read to find out."""
+        """The user's documents of one kind. Format 1 has no `user` label on some, so those are read."""
         async for item in store.scan(documents.folder):
             name = item.key.removeprefix(documents.folder)
             try:

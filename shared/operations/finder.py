@@ -41,13 +41,19 @@ _MAY_ALSO_BE: dict[str, tuple[CallOutcome, ...]] = {
 
 
 async def scan_calls(gateway: Gateway) -> list[Listed]:
-    """Newest first. One that lacks its labels is damaged, and the doctor names it."""
+    """List every stored call with its labels, newest first.
+
+    One that lacks its labels is damaged and left out, and the doctor names it.
+    """
     items = [item async for item in gateway.store.scan(CALLS) if item.labels.keys() >= _LABELS]
     return sorted(items, key=position_of, reverse=True)
 
 
 def possible_outcomes(labels: Mapping[str, str]) -> tuple[CallOutcome, ...]:
-    """One, unless an earlier release wrote the labels. Then the likeliest comes first."""
+    """The outcomes that a call with these labels may have.
+
+    There is one, unless an earlier release wrote the labels. Then the likeliest comes first.
+    """
     if labels.get("doubt") == "yes":
         return (IN_DOUBT,)
     if "outcome" in labels:
@@ -57,7 +63,7 @@ def possible_outcomes(labels: Mapping[str, str]) -> tuple[CallOutcome, ...]:
 
 
 async def find_calls(gateway: Gateway, reader: Caller, query: CallsQuery) -> CallPage:
-    """Newest first. A page may be short, or empty, and still have a next."""
+    """A page of the calls that match, newest first. It may be short, or empty, and still have a next."""
     items = await scan_calls(gateway)
     user = _label_of_user(query, items)
     items = [item for item in items if item.key == f"{CALLS}{query.q}"] or items

@@ -6,7 +6,7 @@ from ..registry import Entry
 
 
 def relay_advice(entry: Entry, capabilities: Collection[str]) -> list[str]:
-    """What the server offers in vain, and which of the entry's restrictions do not reach what is relayed."""
+    """Warn of what the server offers that is not relayed, and of restrictions that a relay gets round."""
     advice = []
     if unused := [kind for kind in ("resources", "prompts") if kind in capabilities and kind not in entry.mcp_relay]:
         advice.append(f"it offers {' and '.join(unused)}, which are not relayed without McpRelay")

@@ -1,4 +1,4 @@
-"""An admin's word on a write that nothing else could settle."""
+"""Resolving a write in doubt: an admin says whether it ran."""
 
 from ..api.admin import ResolutionRequest
 from ..auth import Caller
@@ -9,7 +9,7 @@ from ..telemetry import audit
 
 
 async def resolve_call(gateway: Gateway, admin: Caller, call_id: str, given: ResolutionRequest) -> None:
-    """The same resolution again is harmless."""
+    """Record an admin's finding on a call in doubt. The same resolution again is harmless."""
     ledger, note = gateway.ledger, given.note.replace("\0", "")  # In the store, a text that starts so has been sealed.
     stored, applied = await ledger.change(
         await gateway.calls.find(admin, call_id),

@@ -21,7 +21,10 @@ _PINS_SECONDS = 2
 
 
 async def list_servers(gateway: Gateway, *, lenient: bool) -> RegistryList:
-    """Unless `lenient`, it has one row an id and fails with its source, since `registry apply` plans from it."""
+    """Read the registry, and give each entry with its health.
+
+    Unless `lenient`, it has one row an id and fails with its source, since `registry apply` plans from it.
+    """
     source, index, source_error = gateway.snapshots.source, await gateway.snapshots.current(), None
     try:
         documents = await source.read()
@@ -36,7 +39,10 @@ async def list_servers(gateway: Gateway, *, lenient: bool) -> RegistryList:
 async def server_rows(
     gateway: Gateway, index: Index, documents: list[Any], *, with_duplicates: bool
 ) -> list[RegistryRow]:
-    """`documents` may be newer than the index, which has each server's health."""
+    """A row for each entry, with its status, fix and warnings.
+
+    `documents` may be newer than the index, which has each server's health.
+    """
     environment = gateway.settings.environment
     registry = index.registry if documents == index.documents else check_entries(documents, environment)
     in_use, held = by_id(documents, environment), await _held_counts(gateway, index)

@@ -28,7 +28,10 @@ async def describe_call(
 
 
 def summarize(gateway: Gateway, call: Record, reader: Caller, *, quotes: bool) -> CallSummary:
-    """With `quotes` it has what servers and people wrote about the call, and that is audited."""
+    """Summarize a call for an admin.
+
+    With `quotes` it has what servers and people wrote about the call, and that is audited.
+    """
     if quotes and content.has_quotes(call):
         content.audit_read(call, reader)
     call = content.with_quotes(call, gateway.ledger.contents) if quotes else content.without_quotes(call)

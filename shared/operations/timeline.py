@@ -30,7 +30,7 @@ class _Step(NamedTuple):
 
 
 def events_of(call: Record) -> list[CallEvent]:
-    """Oldest first. An event whose time was not kept stays behind the one that it must have followed."""
+    """A call's events, oldest first. One whose time was not kept stays behind the one that it must have followed."""
     steps = [_Step(call.created_at, "made", f"{call.caller.email} called {call.tool}.")]
     for part in (_approvals, _attempts, _questions_and_tasks, _ending, _afterwards):
         steps += part(call)

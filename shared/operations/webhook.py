@@ -9,7 +9,7 @@ _LONG_WAIT_MINUTES = 5
 
 
 async def check_webhook(gateway: Gateway) -> list[Check]:
-    """No check if no webhook is configured."""
+    """Check the webhook's address and its backlog of events. Empty if no webhook is configured."""
     if (outbox := gateway.ledger.outbox) is None:
         return []
     try:

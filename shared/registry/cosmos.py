@@ -41,7 +41,7 @@ class CosmosSource:
         return documents
 
     async def write(self, document: Object, over: Object | None) -> Object:
-        """Create it; or replace `over`, if that is still what is stored."""
+        """Create the document; or replace `over`, if that is still what is stored."""
         async with self._opened() as container:
             if over is None:
                 return dict(await container.create_item(document))
@@ -61,7 +61,10 @@ class CosmosSource:
 
     @asynccontextmanager
     async def provisional(self, document: Object) -> AsyncIterator[Object]:
-        """Create it, and delete it again if the block is refused. After an outage it stays: the block may have run."""
+        """Create the document, and delete it again if the `with` block raises a `Problem`.
+
+        After an outage it stays, since the block may have taken effect.
+        """
         created = await self.write(document, None)
         try:
             yield created

@@ -42,7 +42,7 @@ class Editor:
         return None
 
     async def documents(self) -> dict[str, Object]:
-        """This environment's, by server id, whether they are valid or not."""
+        """This environment's entries by server id, whether they are valid or not."""
         return by_id(await self._source.read(), self._settings.environment)
 
     async def get(self, server_id: str) -> Object:
@@ -51,7 +51,7 @@ class Editor:
     async def put(
         self, server_id: str, given: Object, if_match: str | None, if_none_match: str | None
     ) -> tuple[Object, bool]:
-        """The stored document, and whether it is new."""
+        """Validate and save an entry. Returns the stored document, and whether it is new."""
         source = self._writable()
         everything = await source.read()
         ours = by_id(everything, self._settings.environment)

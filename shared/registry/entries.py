@@ -47,7 +47,7 @@ class Registry:
     """Of entries that may work."""
 
     def remarks_on(self, entry: Entry) -> list[str]:
-        """Its warnings and notices, without its name."""
+        """The warnings and notices about this entry, without its name."""
         name = f"{entry.name}: "
         return [each.removeprefix(name) for each in (*self.warnings, *self.notices) if each.startswith(name)]
 
@@ -59,7 +59,7 @@ def value_of(document: Any, key: str) -> Any:
 
 
 def parse_entry(document: Any) -> Entry:
-    """Raises a ValueError that says what is wrong, and quotes no value."""
+    """Validate a document as an entry. Raises a ValueError that says what is wrong, and quotes no value."""
     if value_of(document, "command") and not value_of(document, "Url"):
         raise ValueError("it is a `command` (stdio) server; the gateway calls only Streamable HTTP servers, by Url")
     if repeated := value_of(document, REPEATED_KEY):
@@ -84,7 +84,7 @@ def check_entries(documents: list[Any], environment: str) -> Registry:
 
 
 def check_each(registry: Registry, documents: list[Any], environment: str) -> Iterator[None]:
-    """Fill `registry`, with a pause after each entry."""
+    """Add each document to `registry`, as an entry or as rejected. It yields after each, so that a caller can pause."""
     for name, document in _named(documents, environment):
         try:
             _add(registry, document)
@@ -94,7 +94,7 @@ def check_each(registry: Registry, documents: list[Any], environment: str) -> It
 
 
 def by_id(documents: list[Any], environment: str) -> dict[str, dict[str, Any]]:
-    """Of several with one id, the one that is in use."""
+    """This environment's documents by server id. Of several with one id, it gives the one that is in use."""
 
     def rank(document: Any) -> tuple[bool, bool]:
         with suppress(ValueError):
@@ -110,7 +110,7 @@ def by_id(documents: list[Any], environment: str) -> dict[str, dict[str, Any]]:
 
 
 def ignored_fields(documents: list[Any]) -> list[str]:
-    """A warning for each. Those that Cosmos DB and desktop clients add are not worth a mention."""
+    """A warning for each unknown field, but for those that Cosmos DB and desktop clients add."""
     usual = {*Entry.spellings(), "id", "type", "disabled", "description"}
     warnings = []
     for document in (each for each in documents if isinstance(each, dict)):

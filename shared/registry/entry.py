@@ -37,7 +37,7 @@ _CHECKED_FOR_SLIPS = (
 
 
 def slug(name: str) -> str:
-    """`Win/Loss Prediction` is `win_loss_prediction`."""
+    """A server's id, from its name: `Win/Loss Prediction` is `win_loss_prediction`."""
     plain = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
     return "_".join(re.findall("[a-z0-9]+", plain.lower())) or f"server_{jsontext.digest(name)[:8]}"
 
@@ -82,7 +82,7 @@ class Entry(Fields):
 
     @cached_property
     def variables(self) -> frozenset[str]:
-        """Those that its headers need."""
+        """The names of the variables that its headers need."""
         return frozenset(name for value in self.headers.values() for name in variables_in(value))
 
     @property

@@ -8,7 +8,7 @@ def applies_to(environments: frozenset[str] | None, environment: str) -> bool:
 
 
 def without(environments: frozenset[str], environment: str) -> list[str]:
-    """What says the same of every other environment. Empty if it is for no other."""
+    """The same `Environment` with one environment taken out. Empty if it was for no other."""
     if environments and "*" not in environments:
         return sorted(environments - {environment})
     return ["*", *sorted((environments - {"*", environment}) | {f"!{environment}"})]

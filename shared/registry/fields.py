@@ -37,7 +37,7 @@ _FLAG: TypeAdapter[bool] = TypeAdapter(Flag)
 
 
 def as_flag(value: Any) -> bool | None:
-    """None if it is no flag."""
+    """Read a value such as `"yes"` or `0` as a boolean. None if it is not one."""
     try:
         return _FLAG.validate_python(value)
     except ValidationError:
@@ -45,7 +45,10 @@ def as_flag(value: Any) -> bool | None:
 
 
 class Fields(BaseModel):
-    """Keys in any case. An unknown key is ignored, unless it looks like a slip for one that is missing."""
+    """A model that reads keys as people write them.
+
+    Keys in any case. An unknown key is ignored, unless it looks like a slip for one that is missing.
+    """
 
     model_config = ConfigDict(frozen=True, str_strip_whitespace=True, hide_input_in_errors=True, allow_inf_nan=False)
 

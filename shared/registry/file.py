@@ -39,7 +39,7 @@ def read_file(path: Path) -> list[Any]:
 
 
 def decode(data: bytes, origin: str) -> str:
-    """UTF-8, UTF-16 or UTF-32, with a byte order mark or without."""
+    """Decode a file's bytes: UTF-8, UTF-16 or UTF-32, with a byte order mark or without."""
     encoding = json.detect_encoding(data)
     try:
         return codecs.decode(data, encoding)
@@ -63,7 +63,7 @@ def read_text(text: str, origin: str) -> list[Any]:
 
 
 def parse(text: str, origin: str) -> Any:
-    """JSON that may have comments and trailing commas."""
+    """Parse JSON that may have comments and trailing commas."""
     try:
         return json.loads(text, object_pairs_hook=_Pairs)
     except ValueError:

@@ -34,7 +34,7 @@ def is_header_value(value: str) -> bool:
 
 
 def variables_in(text: str) -> list[str]:
-    """Names in upper case, as `NAME` or `USER.NAME`."""
+    """The variables that a text uses, in upper case, as `NAME` or `USER.NAME`."""
     if "{{" in PLACEHOLDER.sub("", text):
         raise ValueError("a variable is written {{NAME}} or {{user.NAME}}, with letters, digits and _ in the name")
     return [name.upper() for name in PLACEHOLDER.findall(text)]

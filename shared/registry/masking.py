@@ -16,7 +16,7 @@ _IN_URL = re.compile(r"(?<=://)[^/?#]*(?=@)|(?<==)[^&#]+")
 
 
 def masked(document: dict[str, Any]) -> dict[str, Any]:
-    """Besides Headers, this hides the address's query, and fields that are not ours but look like credentials."""
+    """Hide an entry's secrets: its headers' values, its address's query, and any field that looks like a credential."""
     shown = {}
     for key, value in document.items():
         if fold(key) == "url" and isinstance(value, str):
@@ -27,7 +27,7 @@ def masked(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def unmasked(document: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-    """Each hidden value becomes the stored one, unless the entry now points at another host."""
+    """Put the stored value back in place of each hidden one, unless the entry now points at another host."""
     url, stored_url = value_of(document, "Url"), value_of(stored, "Url")
     if str(url).split("/")[:3] != str(stored_url).split("/")[:3]:
         stored = {}

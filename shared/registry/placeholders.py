@@ -17,7 +17,10 @@ _PLACEHOLDER = re.compile("|".join(_FORMS))
 
 
 def refuse_placeholders(texts: Mapping[str, str]) -> None:
-    """The texts are keyed by what to call them. None is quoted, since a placeholder's default may be a secret."""
+    """Raise a ValueError if a text has a placeholder such as `${env:KEY}`. `texts` is keyed by field.
+
+    The error quotes no text, since a placeholder's default may be a secret.
+    """
     for place, text in texts.items():
         if _PLACEHOLDER.search(text):
             raise ValueError(

@@ -135,5 +135,5 @@ class ToolRule(_Strict):
     untrusted: Flag | None = Field(None, alias="Untrusted")
 
     def reads(self) -> dict[str, Read]:
-        """By the field that makes each."""
+        """The reads that this rule makes, by field: `Verify` or `Preview`."""
         return {field: read for field, read in (("Verify", self.verify), ("Preview", self.preview)) if read}

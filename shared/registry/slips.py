@@ -23,7 +23,7 @@ def fold(key: str) -> str:
 
 
 def slip_for(key: str, fields: Iterable[str]) -> str | None:
-    """The field that this key is too like to be ignored."""
+    """The field of which this key is so likely a misspelling that it must not be ignored."""
     folded = fold(key)
     return next(
         (

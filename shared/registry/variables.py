@@ -51,7 +51,10 @@ class Sealed:
 
 
 def fill(template: str, values: Mapping[str, str]) -> str:
-    """Values are put in as they are: a `{{` inside one is only text."""
+    """Replace each `{{variable}}`, or raise `MissingVariable`.
+
+    Values are put in as they are: a `{{` inside one is only text.
+    """
 
     def value_of(match: re.Match[str]) -> str:
         value = values.get(match[1].upper(), UNREADABLE)
@@ -113,7 +116,7 @@ class Variables:
         return sorted(stored.value.values) if stored and not (user and user.is_other_than(stored.value.oid)) else []
 
     async def set(self, scope: str, name: str, value: str | None, user: Caller | None = None) -> None:
-        """None removes it. `user` is for a user's own."""
+        """Save a variable, or with None remove it. Give `user` if it is a user's own."""
         if not re.fullmatch(VARIABLE_NAME, name):
             raise Problem(
                 "invalid_request", "A variable's name has up to 64 letters, digits and _, and no digit first."
@@ -135,7 +138,7 @@ class Variables:
         await self._edit(scope, edit, user)
 
     async def reseal(self) -> None:
-        """Put every value under the first key, so that the others can be retired."""
+        """Seal every value with the current key, so that the others can be retired."""
         async for listed in self._store.scan(FOLDER):
             with suppress(Unreadable):
                 await self._reseal(listed.key.removeprefix(FOLDER))

@@ -24,7 +24,10 @@ PROMPTS = Kind("prompts/list", "prompts", "name")
 
 
 async def read_list(channel: Channel, kind: Kind) -> list[Object]:
-    """Less any item that lacks its key or its name. A server that does not have the method has an empty list."""
+    """Read all pages of a list, leaving out any item that lacks its key or its name.
+
+    A server that does not have the method has an empty list.
+    """
     items: dict[str, Object] = {}
     cursors: list[Any] = []
     for _ in range(MAX_PAGES_PER_SERVER):

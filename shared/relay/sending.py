@@ -34,7 +34,10 @@ class Channel:
     room: int = MAX_STREAM_BYTES
 
     async def request(self, method: str, params: Object) -> Object:
-        """It only reads, so it is sent again after a lost session, token or connection: once for each."""
+        """Send a request, and return its result.
+
+        It only reads, so it is sent again after a lost session, token or connection: once for each.
+        """
         met: set[Cause] = set()
         while True:
             try:

@@ -64,19 +64,25 @@ def usable(schema: Object) -> Validator:
 
 
 def size_of(arguments: Object) -> int:
-    """Roughly that of their JSON, at a tenth of the cost."""
+    """Estimate the size of the arguments as JSON, at a tenth of the cost of encoding them."""
     return len(marshal.dumps(arguments, 2))
 
 
 def check_arguments(validator: Validator, arguments: Object) -> None:
-    """For the gateway's own schemas, which are quick on any arguments. A server's need `check_bounded`."""
+    """Validate arguments on the event loop, or raise a `Problem`.
+
+    This is for the gateway's own schemas, which are quick on any arguments. A server's need `check_bounded`.
+    """
     if not _passes(validator, arguments):
         is_quick = size_of(arguments) * validator.cost.refusal_weight <= _QUICK_STEPS
         raise _refusal(validator, arguments) if is_quick else _invalid([])
 
 
 async def check_bounded(validator: Validator, arguments: Any, size: int) -> None:
-    """On the event loop if that is sure to be quick, and otherwise in a process that has limits of time and memory."""
+    """Validate arguments against a server's schema, or raise a `Problem`.
+
+    It runs on the event loop if it is sure to be quick, and otherwise in a process that has limits of time and memory.
+    """
     if size <= validator.quick_bytes:
         if _passes(validator, arguments):
             return

@@ -24,13 +24,16 @@ class NotNull(dict[str, Any]):
 
 
 def draft_of(root: Object) -> int:
-    """3 to 7, 2019 or 2020. One that names no draft that we know is the latest, as MCP says."""
+    """The draft that a schema names: 3 to 7, 2019 or 2020. With none that we know, it is the latest, as MCP says."""
     found = _DECLARED.search(str(root.get("$schema"))[:200])
     return int(found[1]) if found and int(found[1]) in (3, 4, 6, 7, 2019) else LATEST
 
 
 def upgraded(schema: Object, draft: int) -> Object:
-    """An old spelling is understood whatever the draft, since it can mean nothing else."""
+    """Rewrite one schema object in the keywords of 2020-12.
+
+    An old spelling is understood whatever the draft, since it can mean nothing else.
+    """
     if draft <= 7 and "$ref" in schema:  # There, all that stands beside a reference is ignored.
         return {key: schema[key] for key in schema if key in _BESIDE_A_REFERENCE}
     schema = {key: value for key, value in schema.items() if _SINCE.get(key, 0) <= draft}
@@ -53,7 +56,7 @@ def upgraded(schema: Object, draft: int) -> Object:
 
 
 def is_nullable(schema: Any) -> bool:
-    """OpenAPI's `nullable`, and Swagger's `x-nullable`."""
+    """Whether it has OpenAPI's `nullable`, or Swagger's `x-nullable`."""
     return isinstance(schema, dict) and (schema.get("nullable") is True or schema.get("x-nullable") is True)
 
 

@@ -11,12 +11,15 @@ _SAME_VALUE = ("allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas")
 
 
 def declared_arguments(schema: Object) -> Object:
-    """Each one's schema, wherever a mended schema says it."""
+    """Each argument's schema by its name, wherever a mended schema declares it."""
     return {name: each for part in _parts(schema, schema, set()) for name, each in part.get("properties", {}).items()}
 
 
 def without_arguments(schema: Object, names: Collection[str]) -> Object:
-    """References may lead into what is taken out, so they are pointed at a whole copy, which `mend` then trims."""
+    """A copy of the schema without these arguments.
+
+    References may lead into what is taken out, so they are pointed at a whole copy, which `mend` then trims.
+    """
 
     def rebased(node: Any, way: Path = ()) -> Any:
         if not isinstance(node, dict):

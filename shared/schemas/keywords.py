@@ -49,7 +49,7 @@ def with_subschemas(schema: Object, change: Callable[[Any, Path], Any]) -> Objec
 
 
 def pointed_to(root: Object, reference: str) -> Any:
-    """For a mended schema, whose references are all JSON Pointers that lead somewhere."""
+    """Follow a `$ref` in a mended schema, whose references are all JSON Pointers that lead somewhere."""
     target: Any = root
     for part in unquote(reference, errors="surrogatepass").split("/")[1:]:
         target = target[int(part) if isinstance(target, list) else part.replace("~1", "/").replace("~0", "~")]

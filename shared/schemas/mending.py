@@ -27,7 +27,10 @@ _SCALARS = ("string", "integer", "number", "boolean", "null")
 
 
 def mend(given: Any) -> Object:
-    """Raises `SchemaError`. What cannot be mended is left as it is, for `usable` to find."""
+    """Turn a server's schema into its clean form.
+
+    Raises `SchemaError`. What cannot be mended is left as it is, for `usable` to find.
+    """
     root = as_schema(given)
     if not isinstance(root, dict):
         raise invalid_at("", "it is not an object")

@@ -25,7 +25,7 @@ def is_portable(pattern: str) -> bool:
 
 
 def respelt(pattern: str) -> str:
-    """With what only JavaScript or Python takes said in a way that our validator does too."""
+    """Rewrite the syntax that only JavaScript or Python takes, so that our validator takes it too."""
 
     def respell(part: re.Match[str]) -> str:
         text = part[0]

@@ -28,7 +28,7 @@ class Scope:
         return Scope(self._specification, self._resolver.in_subresource(self._specification.create_resource(schema)))
 
     def follow(self, reference: str) -> "tuple[Any, Scope] | None":
-        """What it leads to, and the scope inside that."""
+        """The schema that a reference leads to, and the scope inside that. None if it leads nowhere."""
         try:
             found = self._resolver.lookup(reference)
         except (Unresolvable, AttributeError, TypeError, ValueError):  # A pointer can lead through anything.

@@ -24,7 +24,10 @@ _TYPES = {name: name for name in ("string", "integer", "number", "boolean", "obj
 
 
 def as_schema(given: Any) -> Any:
-    """PHP writes an empty object as `[]`, and people write a type's name for its schema."""
+    """Read a value that stands where a schema should.
+
+    PHP writes an empty object as `[]`, and people write a type's name for its schema.
+    """
     if given is None or given == []:
         return {}
     return {"type": given} if isinstance(given, str) and given.lower() in _TYPES else _flag(given)

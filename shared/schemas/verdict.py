@@ -40,7 +40,10 @@ def faults(validator: jsonschema_rs.Validator, value: Any) -> Faults:
 
 
 def nearest_faults(schema: dict[str, Any], value: Any) -> Faults:
-    """The validator's own report of a union has every fault of every branch. This follows the branch that was meant."""
+    """Where and why the value fails the schema. In a union, only the branch that was probably meant is reported.
+
+    The validator's own report has every fault of every branch.
+    """
     if jsonschema_rs.validator_for(schema, **OPTIONS).is_valid(value):
         return []
     places = dict(_places(schema, []))

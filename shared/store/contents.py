@@ -34,7 +34,7 @@ def weight_of(value: object) -> int:
 
 
 def user_label(owner: str) -> dict[str, str]:
-    """By which all that is kept of one address can be found, in any workspace. It takes an owner, or an address."""
+    """The label by which all that is kept of one user is found, in any workspace. It takes an owner or an address."""
     return {"user": jsontext.digest(owner.rpartition("\n")[2].lower())}
 
 
@@ -48,11 +48,11 @@ class Contents:
         self._store = store
 
     def labels(self, owner: str) -> dict[str, str]:
-        """For an item that holds this owner's data."""
+        """The labels of an item that holds this owner's data."""
         return user_label(owner) | {"keys": self.sealer.keys_id}
 
     def seal(self, value: Any, call_id: str) -> str:
-        """To lie inside its document. One that is sealed already is only put under the current key."""
+        """Seal a value to keep inside its document. One that is sealed already is moved to the current key."""
         if not is_sealed(value):
             return _INSIDE + self.sealer.seal(value, _place(call_id))
         if value.startswith(_INSIDE):
@@ -60,7 +60,7 @@ class Contents:
         return value
 
     async def keep(self, value: jsontext.Object | str, call_id: str, owner: str, name: str | None = None) -> str:
-        """Sealed, and written beside its document if it is large. That must come before the document's own write."""
+        """Seal a value, and if it is large write it beside its document. Call this before writing the document."""
         if is_sealed(value):
             return value
         data = await jsontext.adumps(value)
@@ -73,7 +73,10 @@ class Contents:
         return f"{_BESIDE}{name} {memory.weight(data)}"
 
     def open_inside(self, value: Any, call_id: str) -> Any:
-        """Raises `SealError` if it has been erased, or its key is gone."""
+        """Decrypt a value that is kept inside its document.
+
+        Raises `SealError` if it has been erased, or its key is gone.
+        """
         if not is_sealed(value):
             return value
         if value == ERASED:

@@ -37,7 +37,7 @@ class Listed:
 
     @property
     def is_whole(self) -> bool:
-        """It is as long as it was when it was written."""
+        """Whether it is as long as it was when it was written."""
         return self.labels.get("size") == str(self.size)
 
     @property
@@ -57,7 +57,7 @@ class Store(Protocol):
         """Write if the ETag is `expect` (None: if there is no such item), and return the new ETag."""
 
     async def delete(self, key: str, expect: str = ANY) -> None:
-        """Deleting what is not there succeeds."""
+        """Delete the item if its ETag is `expect`. Deleting what is not there succeeds."""
 
     def scan(self, folder: str) -> AsyncIterator[Listed]:
         """The items below `folder`, which ends in a slash, with their labels but not their data."""

@@ -12,7 +12,10 @@ from .sealing import Sealer, SealError
 async def reseal_documents[T: Kind](
     store: Store, sealer: Sealer, documents: Documents[T], resealed: Callable[[str, T], Awaitable[T]]
 ) -> None:
-    """What cannot be read, or changes meanwhile, is left for the next time."""
+    """Seal each document of one kind with the current key.
+
+    What cannot be read, or changes meanwhile, is left for the next time.
+    """
     async for item in _stale(store, sealer, documents.folder):
         name = item.key.removeprefix(documents.folder)
         with suppress(Conflict, StoreError):

@@ -25,7 +25,7 @@ class SealError(Exception):
 
 
 class Sealer:
-    """The first key seals; every key opens."""
+    """Encrypts and decrypts values. The first key is the current one, which seals; every key opens."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         self._ciphers = [AESGCM(hmac.digest(key.encode(), b"tool-gateway seal", "sha256")) for key in keys]

@@ -9,7 +9,10 @@ from .record import Slot, TurnRecord
 
 
 def sealed(turn: TurnRecord, contents: Contents) -> TurnRecord:
-    """As it is stored: all of it under the current key. Any large value that has not been `stowed` stays inside it."""
+    """The turn as it is stored, with its content sealed with the current key.
+
+    Any large value that has not been `stowed` stays inside it.
+    """
 
     def seal(value: object, call_id: str) -> str:
         return ERASED if turn.is_erased else contents.seal(value, call_id)
@@ -28,7 +31,7 @@ def sealed(turn: TurnRecord, contents: Contents) -> TurnRecord:
 
 
 async def stowed(turn: TurnRecord, contents: Contents) -> TurnRecord:
-    """With its large values written beside it."""
+    """Write the turn's large values beside it in the store, and return the turn that refers to them."""
     return replace(turn, slots=tuple([await stowed_slot(slot, turn.owner, contents) for slot in turn.slots]))
 
 

@@ -51,7 +51,7 @@ class TurnRecord:
 
     @property
     def is_pending(self) -> bool:
-        """Whether the turn itself needs looking after."""
+        """Whether any of its calls has yet to be started."""
         return any(slot.pending for slot in self.slots)
 
     @property

@@ -50,7 +50,7 @@ class Turns:
         self._results = results
 
     async def submit(self, caller: Caller, request: TurnRequest, key: str | None) -> Turn:
-        """The turn, when no call is running or the wait has run out."""
+        """Run a turn, and return it when no call is running or the wait has run out."""
         wait = DEFAULT_WAIT_SECONDS if request.wait_seconds is None else request.wait_seconds
         now = self._ledger.clock()
         turn_id = keyed_id("turn", caller, key) if key else secrets.token_hex(16)
@@ -95,7 +95,7 @@ class Turns:
         return await self.show(*await self._cancel(await self._find(caller, turn_id)), caller)
 
     async def cancel_by_key(self, caller: Caller, key: str) -> Turn:
-        """See `stopping.py`."""
+        """Cancel the turn of this idempotency key, even if it has not arrived yet. `stopping.py` says how."""
         mark = stop_mark(keyed_id("turn", caller, key), caller.owner, self._ledger.clock())
         stored, _ = await self.documents.create(mark.id, mark)
         if caller.is_other_than(stored.value.oid):
@@ -106,7 +106,7 @@ class Turns:
         return await view(turn, records, reader, self._ledger, self._results)
 
     async def records(self, turn: TurnRecord) -> list[Stored[Record]]:
-        """Those of its durable calls."""
+        """Read the records of the turn's durable calls."""
         ids = dict.fromkeys(slot.call_id for slot in turn.slots if not slot.ended)
         return list(filter(None, await asyncio.gather(*map(self._ledger.read, ids))))
 

@@ -29,7 +29,7 @@ def is_stop_mark(turn: TurnRecord) -> bool:
 
 
 def never_started(turn: TurnRecord, now: float) -> TurnRecord:
-    """With each call that was to start cancelled instead, so that the model still gets an answer to it."""
+    """The turn with each pending call cancelled, so that the model still gets an answer to it."""
 
     def cancelled(slot: Slot) -> Slot:
         return replace(slot, pending=slot.pending and (states.cancelled(slot.pending, now) or slot.pending))

@@ -41,7 +41,7 @@ class Strict:
 
 
 def make_strict(repaired: Object, *, all_required: bool, nulls_matter: bool) -> Strict | None:
-    """None if strictness would keep the model from saying something that the tool takes.
+    """The strict form of a schema. None if that would keep the model from saying something that the tool takes.
 
     With `all_required`, as OpenAI has it, the model sends null for what it would have left out. `nulls_matter` is for
     tools that change things, where a null might mean "clear this field".

@@ -19,7 +19,7 @@ _REMOVED = CallError("expired", "its record is no longer kept", may_have_run=Tru
 
 
 def status_of(turn: TurnRecord, records: list[Record]) -> Turn:
-    """Its status and version alone. `records` are those of its durable calls."""
+    """The turn with only its status and version. `records` are those of its durable calls."""
     known = {record.id for record in records}
     status: TurnStatus = AWAITING_APPROVAL if any(record.is_open for record in records) else COMPLETED
     if any(record.status == AWAITING_INPUT for record in records):
@@ -31,13 +31,13 @@ def status_of(turn: TurnRecord, records: list[Record]) -> Turn:
 
 
 def assumed_running(turn: TurnRecord) -> Turn:
-    """For a turn that has been accepted, when the store cannot say how it stands."""
+    """Show an accepted turn as running, for when the store cannot say how it stands."""
     calls = [_within(turn, slot, replace(_running(slot), durable=not slot.ended)) for slot in turn.slots]
     return Turn(turn.id, RUNNING, 0, calls, None, conversation=turn.conversation)
 
 
 async def view(turn: TurnRecord, records: list[Record], reader: Caller, ledger: Ledger, results: Results) -> Turn:
-    """With its calls opened, and its messages once none is running.
+    """The turn as the API gives it: with its calls' content, and its messages once none is running.
 
     One answer carries only so much. A result that does not fit is shortened to the preview that the model gets. Those
     are read first and one at a time, so that nothing waits for memory while it holds some.
