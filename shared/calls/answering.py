@@ -17,7 +17,7 @@ from .record import Record
 
 
 async def answer(ledger: Ledger, caller: Caller, stored: Stored[Record], body: AnswersRequest) -> Record:
-    """The same answers again are harmless."""
+    """Check the user's answers, and save them in the call's record. The same answers again are harmless."""
     call = stored.value
     if not call.is_of(caller):
         raise Problem("forbidden", "Only the user who made a call can answer its questions.")

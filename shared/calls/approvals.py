@@ -22,7 +22,7 @@ def may_decide(caller: Caller, call: Record) -> bool:
 
 
 def is_approver(caller: Caller, call: Record) -> bool:
-    """Now, or earlier. One whose turn has not come knows nothing of the call."""
+    """Whether the caller is, or was, asked to approve the call. One whose turn has not come knows nothing of it."""
     return any(_is_for(caller, call, each) for each in call.approvals)
 
 
@@ -38,7 +38,10 @@ def _is_for(caller: Caller, call: Record, approval: Approval) -> bool:
 
 
 async def waiting_for(ledger: Ledger, caller: Caller, conversation: str | None) -> list[Call]:
-    """Oldest first. Calls with large arguments are listed while there is room, and the rest as those are decided."""
+    """The calls that wait for this caller's decision, oldest first.
+
+    Calls with large arguments are listed while there is room, and the rest as those are decided.
+    """
     now, listed, weight = ledger.clock(), [], 0
     for call in sorted(await ledger.held_for(caller), key=lambda call: call.created_at):
         if conversation not in (None, call.conversation):

@@ -8,7 +8,10 @@ from .record import Record
 
 
 def audit_attempt(call: Record, outcome: Outcome, seconds: float) -> None:
-    """`call` is as it was before the send. A send after which the attempt goes on leaves no record."""
+    """Log the audit record of an attempt.
+
+    `call` is as it was before the send. A send after which the attempt goes on leaves no record.
+    """
     if isinstance(outcome, Completed):
         result = "completed"
     elif isinstance(policy.decide(call, outcome), policy.Wait | policy.NextRound | policy.Ask):
@@ -35,7 +38,7 @@ def audit_end(call: Record, *, durable: bool) -> None:
 
 
 def audit_check(call: Record) -> None:
-    """A write's check is over. If the call has ended just now, its own record says whether it is in doubt."""
+    """Log that a write's check is over. If the call has ended just now, its own record says whether it is in doubt."""
     ran = call.resolution.ran if call.resolution else call.may_have_run
     outcome = "unknown" if call.settled_by is None else "ran" if ran else "did_not_run"
     audit("check", **call.facts(), outcome=outcome, in_doubt=call.status == CANCELLED and call.is_in_doubt)

@@ -156,7 +156,10 @@ class Builtins:
         )
 
     async def renew_mark(self, caller: Caller, handle: str, conversation: str | None = None) -> None:
-        """A model is about to read what a tool gave earlier. One that can no longer be found counts as untrusted."""
+        """Save the untrusted mark again, since a model is about to read an untrusted tool's earlier result.
+
+        A tool that can no longer be found counts as untrusted.
+        """
         entries = (await self._catalog.snapshots.current()).registry.entries.values()
         if not any(rule.untrusted for entry in entries for rule in entry.tools.values()):
             return

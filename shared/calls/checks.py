@@ -1,4 +1,4 @@
-"""What becomes of a write in doubt after a look for it, or a person's word. Pure functions, as in `states.py`.
+"""What becomes of a write in doubt after a `Verify` read, or an admin's finding. Pure functions, as in `states.py`.
 
 "Found" settles it at once. "Not found" counts only from a look that began `AfterSeconds` after the doubt did, since the
 write may still be on its way, or the read may lag behind it.
@@ -38,7 +38,7 @@ class Look(NamedTuple):
 
 
 def looked(call: Record, look: Look, doubt: CallError | None, now: float, lease: float) -> Record | None:
-    """`doubt` is the check's error, with its message opened."""
+    """The record after one `Verify` read. `doubt` is the check's error, with its message opened."""
     check = call.check
     if check is None or (check.looks != look.number and not look.found):
         return None
@@ -61,7 +61,7 @@ def looked(call: Record, look: Look, doubt: CallError | None, now: float, lease:
 
 
 def resolved(call: Record, ran: bool, by: str, note: str, now: float) -> Record | None:
-    """A person's word. They need not wait for a cancelled call's check."""
+    """The record with an admin's finding, if it is in doubt. They need not wait for a cancelled call's check."""
     if not replace(call, check=None).is_in_doubt:
         return None
     return replace(call, check=None, resolution=Resolution(ran, by, note, timestamp(now)))

@@ -31,7 +31,7 @@ class ClaimWatch:
         self._sightings: LRUCache[str, _Sighting] = LRUCache(20_000)
 
     def note_read(self, call: Record) -> None:
-        """The store has just said that this is the record."""
+        """Note a record that has just been read from the store, to time how long its claim has stood still."""
         now = self._clock()
         if seen := self._sighting(call):
             seen.still_for += min(max(0, now - seen.last_read_at), self._lease / 3)

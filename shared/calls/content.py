@@ -23,7 +23,7 @@ _OWN_WORDS = {"cancelled", "expired", "not_allowed", "circuit_open", "possible_r
 
 
 def sealed(call: Record, contents: Contents) -> Record:
-    """As it is stored. Any large value that has not been `stowed` stays inside it."""
+    """The record as it is stored, with its content sealed. A large value that has not been `stowed` stays inside it."""
     known_by = call.fingerprint or jsontext.value_digest(*what_was_asked(call, contents.sealer))
     if call.caller.token:
         call = replace(call, caller=replace(call.caller, token=None))
@@ -56,7 +56,7 @@ async def stowed(call: Record, contents: Contents) -> Record:
 
 
 async def for_sending(call: Record, contents: Contents) -> Record:
-    """With what goes to the server opened. Raises `SealError` if that cannot be."""
+    """The record with all that goes to the server decrypted. Raises `SealError` if it cannot be."""
     arguments = await contents.open(call.arguments, call.id, None)
     later = call.round and replace(call.round, state=await contents.open(call.round.state, call.id, None))
     if later and later.declined:
@@ -126,7 +126,7 @@ def _open_small(value: Content | None, call_id: str, contents: Contents) -> Obje
 
 
 def without_content(call: Record, contents: Contents) -> Record:
-    """With its messages opened, and its arguments and results still sealed."""
+    """The record with its messages decrypted, and its arguments and results still sealed."""
     progress = call.progress
     if progress and progress.message:
         progress = replace(progress, message=_open_text(progress.message, call.id, contents))
@@ -181,7 +181,7 @@ async def open_arguments(call: Record, contents: Contents, party: str | None) ->
 
 
 async def open_result(result: Content, call_id: str, contents: Contents, party: str | None) -> Object:
-    """One that cannot be opened is not an error, lest a model make the call again."""
+    """Decrypt a result. One that cannot be is replaced by a note and not an error, lest a model call again."""
     try:
         opened: Object = await contents.open(result, call_id, party)
     except SealError as error:

@@ -36,7 +36,7 @@ class Counter:
         return count
 
     async def seconds_left(self, storage: "Storage") -> int:
-        """Redis rounds to whole seconds, so this errs on the late side."""
+        """The seconds until the window ends. Redis rounds to whole seconds, so this errs on the late side."""
         return min(self.seconds, max(1, math.ceil(await storage.get_expiry(self.key) - time.time() + 0.5)))
 
 
@@ -64,7 +64,10 @@ class Counters:
         return self._memory
 
     async def on_redis[T](self, work: Callable[["Storage"], Awaitable[T]]) -> T:
-        """Raises `RedisDown` if there is no Redis, if it fails or is slow, or if it has failed lately."""
+        """Do `work` on Redis.
+
+        Raises `RedisDown` if there is no Redis, if it fails or is slow, or if it has failed lately.
+        """
         if self._paused_until is not None:
             if time.monotonic() < self._paused_until:
                 raise RedisDown("it has failed lately")

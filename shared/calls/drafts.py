@@ -31,7 +31,7 @@ class Drafts:
         conversation: str | None,
         made_at: float | None = None,
     ) -> Prepared:
-        """Under its tool's rules. Raises a `Denial`."""
+        """Make a call's first record, under its tool's rules. Raises a `Denial`."""
         now, sealer = self._ledger.clock(), self._ledger.contents.sealer
         call = Record(
             id=call_id,
@@ -63,7 +63,10 @@ class Drafts:
         return Prepared(call, tool, verdict=verdict)
 
     async def mark_of(self, call: Record, tool: Tool) -> bool | None:
-        """As it was when the call was made: nothing that the model has read since can have shaped its arguments."""
+        """The call's `after_untrusted`, as it was when the call was made.
+
+        Nothing that the model has read since can have shaped its arguments.
+        """
         if call.after_untrusted is None and tool.heeds_mark:
             return await self.marks.is_marked(call.caller.owner, call.conversation, call.created_at)
         return call.after_untrusted

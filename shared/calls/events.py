@@ -24,7 +24,7 @@ def caused_by(before: Record | None, after: Record, nonce: str, now: float) -> t
 
 
 def payload(call: Record, event: Event) -> Object:
-    """The same at every delivery: it has nothing of the record that can change."""
+    """The webhook's body. It is the same at every delivery, since it has nothing of the record that can change."""
     return {
         "type": event.type,
         "timestamp": timestamp(event.at),

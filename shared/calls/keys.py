@@ -23,7 +23,7 @@ def key_conflict() -> Problem:
 
 
 async def fingerprint(call: Record, sealer: Sealer) -> str:
-    """The same for calls with the same owner, tool, arguments and headers."""
+    """A digest that is the same for calls with the same owner, tool, arguments and headers."""
     return call.fingerprint or await jsontext.avalue_digest(*what_was_asked(call, sealer))
 
 
@@ -36,7 +36,7 @@ def what_was_asked(call: Record, sealer: Sealer) -> tuple[object, ...]:
 
 
 async def is_resend(stored: Record, request: CallRequest, sealer: Sealer) -> bool:
-    """For a request whose tool cannot be looked up any more, so that its names are all there is to go by."""
+    """Whether the request repeats the stored call. It goes by names, since the tool can no longer be looked up."""
     same_server = not request.server or slug(request.server) == stored.server
     same_tool = same_server and request.tool in (stored.tool, stored.own_name)
     headers = seal_headers(stored.id, request.headers or {}, sealer)

@@ -13,7 +13,10 @@ class Lanes:
         self._slow: set[tuple[str, str]] = set()
 
     def is_inline(self, tool: Tool, wait: float) -> bool:
-        """Only a read may be lost and asked again. It needs a second attempt, in case it outlasts the wait."""
+        """Whether a call of this tool starts inline.
+
+        Only a read may be lost and asked again. It needs a second attempt, in case it outlasts the wait.
+        """
         return (
             tool.effect == "read"
             and not tool.approval
@@ -23,7 +26,10 @@ class Lanes:
         )
 
     def learn(self, call: Record) -> None:
-        """A tool that has outlasted a wait starts durable, until it has been quick again."""
+        """Note how long the call's tool took.
+
+        A tool that has outlasted a wait starts durable, until it has been quick again.
+        """
         if not call.attempts:
             return
         last = call.attempts[-1]

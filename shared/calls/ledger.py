@@ -77,7 +77,7 @@ class Ledger:
         return stored, created
 
     async def read(self, call_id: str, known: Stored[Record] | None = None) -> Stored[Record] | None:
-        """Its content is still sealed: `show` opens it."""
+        """Read a call's record, if there is one. Its content is still sealed: `show` opens it."""
         try:
             stored = await self.documents.read(call_id, known) if ID.fullmatch(call_id) else None
         except StoreError:
@@ -88,7 +88,10 @@ class Ledger:
         return stored
 
     async def read_own(self, caller: Caller, call_id: str) -> Stored[Record] | None:
-        """For what a model can reach, where being an admin or an approver counts for nothing."""
+        """Read a call only if it is the caller's own.
+
+        This is for what a model can reach, where being an admin or an approver counts for nothing.
+        """
         stored = await self.read(call_id)
         return stored if stored and stored.value.is_of(caller) else None
 
@@ -143,7 +146,7 @@ class Ledger:
         return stored
 
     async def recover(self, stored: Stored[Record], *, even_if_not_due: bool = False) -> Stored[Record]:
-        """Anyone who reads an open call also sees to it that it is moving."""
+        """Expire, resume or restart an open call that needs it. Whoever reads an open call does this."""
 
         def restart(call: Record) -> Record | None:
             return states.restarted(call, self.clock(), self.lease, even_if_not_due=even_if_not_due)
@@ -162,7 +165,7 @@ class Ledger:
         return [stored async for stored in found if stored.value.question and stored.value.is_of(caller)]
 
     async def started_by(self, caller: Caller, mcp_request: str) -> list[Stored[Record]]:
-        """Of the caller's open calls, but for those that are held for approval."""
+        """The caller's open calls that this MCP request started, but for those that are held for approval."""
         found = self._index.scan(OPEN_RUNNING, lambda labels: labels.get("request") == mcp_request)
         return [each async for each in found if each.value.mcp_request == mcp_request and each.value.is_of(caller)]
 

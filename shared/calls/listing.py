@@ -51,7 +51,7 @@ class Filing(NamedTuple):
         return labels | {"turn": self.turn_id} if self.turn_id else labels
 
     def folder(self, kind: str) -> str:
-        """That of its conversation's calls, or turns. `kind` is the folder of those documents."""
+        """The folder that lists its conversation's calls, or turns. `kind` is the folder of those documents."""
         return f"{CONVERSATIONS}{jsontext.digest(self.owner, self.conversation)}/{kind}"
 
 

@@ -32,7 +32,7 @@ class Marks:
                 self._saved_at[key] = now
 
     async def is_marked(self, owner: str, conversation: str | None, at: float) -> bool:
-        """Then, or since. True if that cannot be told."""
+        """Whether an untrusted tool's mark held at the time `at`, or was left since. True if that cannot be told."""
         try:
             item = await self._store.get(_key(owner, conversation))
             if item is None or conversation:

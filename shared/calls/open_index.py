@@ -61,7 +61,10 @@ class OpenIndex[T: Openable]:
         self._read = read or documents.read
 
     async def create(self, value: T) -> tuple[Stored[T], bool]:
-        """This is what accepts it. Returns what is stored under its id, and whether that is `value`."""
+        """Index and store a new document, which accepts it.
+
+        Returns what is stored under its id, and whether that is `value`.
+        """
         await self._file(value, is_pending=True)
         try:
             stored, created = await self._documents.create(value.id, value)

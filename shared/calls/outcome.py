@@ -5,7 +5,7 @@ from .record import Record
 
 
 def outcome_of(call: Record) -> CallOutcome:
-    """The server's own late answer counts for more than a check, or a person's word."""
+    """The call's outcome. The server's own late answer counts for more than a check, or an admin's finding."""
     if call.check:
         return CHECKING
     if call.is_in_doubt:

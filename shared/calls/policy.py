@@ -98,7 +98,7 @@ def may_resend(call: Record, failed: Failed) -> bool:
 
 
 def is_passing(cause: str | None) -> bool:
-    """Whether waiting may mend it."""
+    """Whether the cause is transient, so that waiting may mend it."""
     return cause in _PASSING
 
 

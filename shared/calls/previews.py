@@ -21,7 +21,7 @@ class Previews:
         self._reads = reads
 
     async def take(self, call: Record, tool: Tool) -> Object | None:
-        """For a call that is about to be held. Raises a `Problem`: nobody is asked to approve blind."""
+        """Read the preview of a call that is about to be held, or raise a `Problem`: nobody approves blind."""
         if call.approval is None or (rule := tool.rule.preview) is None:
             return None
         assert isinstance(call.arguments, dict)

@@ -33,7 +33,7 @@ def relayable(requests: Object, answered: Collection[str]) -> Object | None:
 
 
 def label_of(question_id: str) -> str:
-    """A server may put what it likes in an id."""
+    """A digest that stands for a question's id, in which a server may put what it likes."""
     return jsontext.digest(question_id)
 
 

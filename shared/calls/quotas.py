@@ -126,7 +126,7 @@ class Quotas:
             return await read(await self._counters.memory(), False)
 
     async def nearly_spent(self, entries: Iterable[Entry]) -> list[NearlySpent]:
-        """Of every shared quota, and of the users' own that are being watched. It spends nothing."""
+        """The quotas that are nearly spent, among the shared ones and the watched users' own. It spends nothing."""
         found = []
         for entry in (entry for entry in entries if entry.enabled):
             for owner in (None, *(owner for server, owner in self._watched if server == entry.id)):

@@ -54,7 +54,7 @@ class Readmission:
         self._adapter = adapter
 
     async def readmit(self, call: Record) -> Prepared | Objection:
-        """Raises a `Fault` if the call cannot be checked just now."""
+        """Check a waiting call again, before a send. Raises a `Fault` if the call cannot be checked just now."""
         tool = await self._catalog.find_again(call.caller, call.server, call.own_name)
         if tool is None:
             return Objection("not_allowed", "the tool is no longer available to this user")

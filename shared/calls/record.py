@@ -242,7 +242,7 @@ class Record(HasStatus):
 
     @property
     def is_pending(self) -> bool:
-        """Whether it needs looking after. A cancelled call does while it is being checked."""
+        """Whether the sweep must still watch it: it is open, or is cancelled and being checked."""
         return self.is_open or self.check is not None
 
     @property
@@ -285,7 +285,7 @@ class Record(HasStatus):
         return caller.is_owner(self.caller.owner, self.caller.oid)
 
     def facts(self) -> dict[str, str | None]:
-        """For an audit record."""
+        """The call's fields in an audit record."""
         return self.caller.facts() | {"call": self.id, "server": self.server, "tool": self.tool}
 
     @property
@@ -299,7 +299,7 @@ class Record(HasStatus):
         return [self.question] if self.question else None
 
     def as_call(self, now: float, *, durable: bool = True) -> Call:
-        """For a record whose content is open."""
+        """The call as the API gives it. The record's content must have been decrypted."""
         pending = None
         if self.approval and self.status == AWAITING_APPROVAL:
             expiry = timestamp(self.approval.expires_at)

@@ -33,7 +33,7 @@ async def redacted_outcome(outcome: Outcome, fields: frozenset[str]) -> Outcome:
 
 
 async def redacted(result: Object, fields: frozenset[str]) -> Object:
-    """It is built anew from the parts that can be checked. `fields` are case-folded."""
+    """The result with these fields hidden, built anew from the parts that can be checked. `fields` are case-folded."""
     blocks: list[Object] = []
     unchecked: set[str] = set()
     has_withheld = False

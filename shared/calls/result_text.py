@@ -47,7 +47,7 @@ async def text_and_images(result: Object) -> tuple[str, tuple[Image, ...]]:
 
 
 def blocks_of(result: Object) -> list[Any]:
-    """Some servers send one block, or bare text, in place of a list."""
+    """A result's content as a list of blocks. Some servers send one block, or bare text, in place of a list."""
     content = result.get("content")
     if isinstance(content, str):
         return [{"type": "text", "text": content}]

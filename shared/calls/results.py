@@ -57,7 +57,7 @@ class Results:
         return await self.shorten(owner, linked, await answer_to(linked), limit, sealed if linked is call else None)
 
     async def with_public_uris(self, call: Call) -> Call:
-        """With links that can be read through the gateway. It is the same object if none changes."""
+        """The call with links that can be read through the gateway. It is the same object if none changes."""
         server = None if call.tool.startswith(BUILTIN_PREFIX) else call.server  # A built-in's are public already.
         result = call.result and await self._public(server, call.result)
         return call if result is call.result else replace(call, result=result)
@@ -76,7 +76,10 @@ class Results:
         return replace(answer, text=_page(answer.text, call.id, 0, limit))
 
     async def read(self, caller: Caller, handle: str, offset: int, limit: int, wait: float) -> Answer:
-        """For its owner alone. The handle is the call's id. It waits for a call that is still running."""
+        """Read a page of a result, for its owner alone.
+
+        The handle is the call's id. It waits for a call that is still running.
+        """
         call: Record | None = None
         if stored := await self._ledger.read_own(caller, handle):
             (call,) = await self._watcher.wait(caller.owner, [stored], wait, lambda calls: not calls[0].is_running)

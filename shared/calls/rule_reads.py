@@ -53,7 +53,7 @@ class Reading(NamedTuple):
     redactable: frozenset[str]
 
     async def shown(self) -> Any:
-        """For a person, whose roles may not be those of the call's user. So no `Unless` counts."""
+        """What was read, redacted for an approver. Their roles may not be the user's, so no `Unless` counts."""
         return await _value_of(await redacted(self.result, self.redactable) if self.redactable else self.result)
 
 
@@ -65,7 +65,10 @@ class RuleReads:
         self._ledger = ledger
 
     async def read(self, call: Record, arguments: Object, of: Tool, rule: Read, seconds: float = math.inf) -> Reading:
-        """`arguments` are the call's, opened, and `of` is its tool."""
+        """Make a rule's read about a call, or raise `Unread`.
+
+        `arguments` are the call's, opened, and `of` is its tool.
+        """
         clock, variables = self._ledger.clock, variables_of(call.caller, call.id, arguments, call.after_untrusted)
         headers = open_headers(call, self._ledger.contents.sealer)
         prepared = await self.prepare(call.caller, of, rule, variables, headers, call.conversation)
@@ -83,7 +86,7 @@ class RuleReads:
     async def prepare(
         self, user: Caller, of: Tool, rule: Read, variables: Object, headers: dict[str, str], conversation: str | None
     ) -> Prepared:
-        """All that comes before sending it. Raises `Unread`."""
+        """Evaluate the read's arguments, and check it as any call is. Raises `Unread`."""
         try:
             given = {name: await expressions.evaluate(text, variables) for name, text in rule.arguments.items()}
             tool = await self._catalog.find_again(user, of.entry.id, rule.tool)

@@ -42,7 +42,10 @@ class Runner:
         self._line_ends_at = 0.0
 
     async def advance(self, call_id: str, run: int) -> float | None:
-        """Send, or look, if that is due. Returns the seconds until the next may be, or None if there is no next."""
+        """Make the call's next send or `Verify` read, if that is due.
+
+        Returns the seconds until the next may be, or None if there is no next.
+        """
         being_sent = self._ledger.being_sent
         being_sent[call_id] += 1
         try:

@@ -75,7 +75,10 @@ class Sending:
         self._in_flight = self._has_asked = False
 
     async def run(self, now: float, started_at: float) -> Outcome:
-        """The timeout covers all the rounds of the attempt, but for those that poll a task."""
+        """Send one round, and return its outcome.
+
+        The timeout covers all the rounds of the attempt, but for those that poll a task.
+        """
         call, timeout, breaker = self._prepared.record, self._prepared.tool.timeout, self._upstream.breaker
         late, seconds = Cause.TIMEOUT, timeout - (now - (call.timed_from or now))
         if call.task:
@@ -186,7 +189,10 @@ class Sending:
 
 
 def has_moved(task_state: Object, entry: Entry) -> bool:
-    """Another server must not be sent the task's session, and may have another task of its id."""
+    """Whether the entry's `Url` has changed since the task began.
+
+    Another server must not be sent the task's session, and may have another task of its id.
+    """
     return bool(task_state[_URL] != entry.url)
 
 

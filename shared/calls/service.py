@@ -86,7 +86,7 @@ class Calls:
         return calls
 
     async def current(self, owner: str, stored: list[Stored[Record]]) -> list[Record]:
-        """With what time has done to them, such as the expiry of an approval."""
+        """The records with what time has done to them applied, such as the expiry of an approval."""
         return await self.wait(owner, stored, 0, lambda calls: True)
 
     async def get(self, caller: Caller, call_id: str, wait: float = 0) -> Call:

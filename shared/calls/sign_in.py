@@ -34,7 +34,10 @@ class SignInWaits:
         return replace(outcome, sign_in=replace(outcome.sign_in or SignIn(), url=url))
 
     async def is_over(self, call: Record) -> bool:
-        """It goes by how things stand, so a sign-in that ends just before the wait begins is not missed."""
+        """Whether the call need no longer wait for a sign-in.
+
+        It goes by how things stand, so a sign-in that ends just before the wait begins is not missed.
+        """
         entry = await self._entry(call)
         try:
             return entry is None or await self._sign_ins.is_answered(entry, call.caller)

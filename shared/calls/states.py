@@ -90,7 +90,7 @@ def asked_in_flight(call: Record, send: Send, questions: Object, number: int) ->
 
 
 def withdrawn(call: Record, send: Send) -> Record | None:
-    """The server no longer waits for the answer."""
+    """Close the call's questions, since the server no longer waits for the answer."""
     return _asking_nothing(call) if holds(call, send) and call.status == AWAITING_INPUT else None
 
 
@@ -99,7 +99,7 @@ def holds(call: Record, send: Send) -> bool:
 
 
 def settled(call: Record, send: Send, outcome: Outcome, now: float, lease: float) -> Record | None:
-    """A send has ended. It may never have got as far as a claim, or have lost the one that it had."""
+    """Apply the outcome of a send. The send may never have got as far as a claim, or have lost the one that it had."""
     is_current = holds(call, send) or _is_ready_for(call, send)
     attempts = _begun(call, send.started_at) if is_current else call.attempts
     if isinstance(outcome, Completed):
@@ -117,12 +117,12 @@ def settled(call: Record, send: Send, outcome: Outcome, now: float, lease: float
 
 
 def lapsed(call: Record, claim: Claim, now: float) -> Record | None:
-    """A reader has seen this claim stand still for a whole lease: see `claim_watch.py`."""
+    """Treat the worker as lost, since its claim has stood still for a whole lease: see `claim_watch.py`."""
     return _stepped(call, call.attempts, _WORKER_LOST, now, lease=0) if call.claim == claim else None
 
 
 def expired(call: Record, now: float) -> Record | None:
-    """A call has waited too long, for a person or to be sent."""
+    """Fail a call that has waited too long, for a person or to be sent."""
     if call.status == AWAITING_APPROVAL and call.approval and now > call.approval.expires_at:
         return refused(call, "expired", "nobody approved it in time", now)
     if call.status == AWAITING_INPUT and now > call.due_at:
@@ -144,7 +144,10 @@ def restarted(call: Record, now: float, lease: float, *, even_if_not_due: bool =
 
 
 def postponed(call: Record, until: float, lease: float) -> Record | None:
-    """Its orchestration is alive, and will try again then. It may queue for up to two thirds of a lease after that."""
+    """Put off the call's recovery, since its orchestration is alive and will try again at `until`.
+
+    It may queue for up to two thirds of a lease after that.
+    """
     if not call.needs_worker or call.claim or call.due_at > until + lease * 3 / 4:
         return None
     return replace(call, due_at=until + lease)
@@ -193,7 +196,7 @@ def decided(call: Record, approved: bool, by: str, reason: str | None, now: floa
 
 
 def resumed(call: Record, now: float, lease: float) -> Record | None:
-    """Its sign-in is over."""
+    """Set a call running again, now that its sign-in is over."""
     if call.status != AWAITING_INPUT or call.question is None:
         return None
     return replace(call, status=RUNNING, question=None, ready_at=now, due_at=now + lease)

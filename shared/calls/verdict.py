@@ -30,7 +30,7 @@ UNRULED = Verdict()
 
 
 async def judge(tool: Tool, variables: Mapping[str, Any]) -> Verdict:
-    """Raises a `Denial`, also if any expression has no value."""
+    """Apply a tool's rules to one call. Raises a `Denial`, also if any expression has no value."""
     fixed: Object = {}
     for name, (rule, text) in tool.fixed.items():
         fixed[name] = await _value(rule, expressions.evaluate(text, variables))

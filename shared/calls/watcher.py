@@ -19,7 +19,7 @@ class _Watch:
         self.abandoned = asyncio.get_running_loop().create_future()
 
     def offer(self, stored: Stored[Record]) -> None:
-        """A slow read can arrive after a later change."""
+        """Take a record unless a later revision is known, and wake the waiters. A slow read can arrive late."""
         if stored.value.revision > self.stored.value.revision:
             for waiter in self.waiters:
                 waiter.set()

@@ -23,7 +23,7 @@ class Webhook:
         self._transport: Transport | None = None
 
     async def send(self, event_id: str, payload: jsontext.Object) -> str | None:
-        """Returns None if the receiver took it; or else the cause, in a word that has no part of the address."""
+        """Post one event. Returns None if the receiver took it; or else the cause, with no part of the address."""
         body, now = await jsontext.adumps(payload), datetime.now(UTC)
         headers = {
             "webhook-id": event_id,

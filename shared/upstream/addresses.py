@@ -26,7 +26,10 @@ class AddressRules(AbstractResolver):
         self._resolver = resolver
 
     def check(self, url: URL) -> None:
-        """All that can be told without DNS. aiohttp asks no resolver about a literal address."""
+        """Raise a `Fault` if the URL is blocked, as far as that shows without DNS.
+
+        Literal addresses are checked here, since aiohttp asks no resolver about them.
+        """
         host = (url.raw_host or "").rstrip(".")
         if url.scheme != "https" and not self._settings.local:
             raise _blocked(host, "only HTTPS is allowed")

@@ -91,7 +91,10 @@ async def parse_messages(data: bytes | bytearray) -> Object | list[Any]:
 
 
 def answers(message: Object, request_id: int, *, in_batch: bool = False) -> bool:
-    """A server that could not read a request answers with an error and a null id. In a batch that may be any's."""
+    """Whether the message is the response to this request.
+
+    A server that could not read a request answers with an error and a null id. In a batch that may be any's.
+    """
     return "method" not in message and (
         _has_id(message, request_id) or (not in_batch and message.get("id") is None and "error" in message)
     )
@@ -192,7 +195,7 @@ def shows_lost_session(failed: Failed, ping: Failed) -> bool:
 
 
 def retry_after(header: str | None, now: float) -> float | None:
-    """Seconds, from either form of the header."""
+    """The seconds that a `Retry-After` header asks for, as a number or as a date."""
     if header:
         with suppress(ValueError):
             return max(0, float(header)) if math.isfinite(float(header)) else None

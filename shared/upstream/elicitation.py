@@ -116,11 +116,11 @@ class SessionStream:
 
     @property
     def is_spent(self) -> bool:
-        """Its server asks here, and there is no longer any telling which call does."""
+        """Whether the session must be replaced: its server asks here, and there is no telling which call does."""
         return self._has_had_a_question and (self.has_lost_a_call or self._session.has_task)
 
     async def open(self, credentials: Credentials) -> None:
-        """A question that is asked before the stream is open is lost."""
+        """Open the session's own stream, and wait for that: a question that is asked before it is open is lost."""
         if self._is_offered and (self._listening is None or self._listening.done()):
             self._has_answered.clear()
             self._listening = asyncio.create_task(self._listen(credentials), context=contextvars.Context())

@@ -51,7 +51,7 @@ class Network:
                 self.secrets = [token, url.password or url.user or ""]
 
     def connector(self, url: URL, keep_alive_seconds: float | None) -> aiohttp.TCPConnector:
-        """For one server. With no `keep_alive_seconds`, each request has a connection of its own."""
+        """A connector for one server. With no `keep_alive_seconds`, each request has a connection of its own."""
         return _Connector(
             # With a proxy, the only name that is resolved here is the proxy's, which the rules are not about.
             resolver=(self._resolver or aiohttp.ThreadedResolver()) if self.proxy else self.rules,
@@ -90,7 +90,7 @@ def not_connected(url: URL, cause: Cause, why: str) -> Fault:
 
 
 def wants_client_certificate(error: BaseException) -> bool:
-    """aiohttp passes a TLS alert on as text alone."""
+    """Whether the server asked for a client certificate. aiohttp passes a TLS alert on as text alone."""
     return "ALERT_CERTIFICATE_REQUIRED" in str(error)
 
 

@@ -13,7 +13,10 @@ from .transport import Transport
 
 
 async def read_tools(transport: Transport, session: Session, credentials: Credentials, can_ask_user: bool) -> list[Any]:
-    """An empty cursor is a cursor in 2026. Some servers still mean "no more" by it, and refuse or ignore it."""
+    """Read all pages of `tools/list`.
+
+    An empty cursor is a cursor in 2026. Some servers still mean "no more" by it, and refuse or ignore it.
+    """
     tools: list[Any] = []
     cursors: list[Any] = []
     room = MAX_LISTING_BYTES

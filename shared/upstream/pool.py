@@ -47,7 +47,10 @@ class Upstreams:
         self._tidying: asyncio.Task[None] | None = None
 
     def of(self, entry: Entry) -> Upstream:
-        """Raises a `Fault` if the entry cannot be called as it stands."""
+        """The connection, slots and breaker of this server.
+
+        Raises a `Fault` if the entry cannot be called as it stands.
+        """
         key = (entry.id, entry.url, entry.mcp_version, entry.mcp_elicitation, entry.max_concurrency)
         upstream = self._upstreams.get(key)
         if upstream is None:

@@ -46,7 +46,7 @@ class Session:
         return headers
 
     def remember(self, response: aiohttp.ClientResponse) -> None:
-        """Load balancers pin a session to an instance by a cookie."""
+        """Keep a legacy session's id and cookies. Load balancers pin a session to an instance by a cookie."""
         if self.is_modern:
             return
         if self.version is None:

@@ -55,7 +55,7 @@ class Task:
     async def poll(
         self, responses: Object, new_session: NewSession, *, can_ask_user: bool
     ) -> Completed | NeedsInput | Deferred:
-        """`responses` answer the questions that an earlier poll found."""
+        """Ask the server once how the task stands. `responses` answer the questions that an earlier poll found."""
         asked_in, task = self._session, await self._get(new_session, can_ask_user)
         if self._session is not asked_in:  # In the new one, their ids may be those of another call's questions.
             responses = {}

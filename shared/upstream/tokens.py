@@ -43,7 +43,10 @@ class ScopeToken:
         return await self._fetches.join(None, self._renew)
 
     def forget(self, rejected: str, challenge: str | None) -> None:
-        """Of many calls that are refused together, only the first still finds its token here."""
+        """Drop a token that a server refused.
+
+        Of many calls that are refused together, only the first still finds its token here.
+        """
         if self._token and self._token.text == rejected:
             self._token = None
 

@@ -98,7 +98,10 @@ class Transport:
 
 
 def redirect_target(url: URL, location: str) -> URL:
-    """The request carries a token and a user's name, so it stays with the same server and is never downgraded."""
+    """Where a redirect leads, or a `Fault`.
+
+    The request carries a token and a user's name, so it stays with the same server and is never downgraded.
+    """
     try:
         target = url.join(URL(location)).with_user(None)
     except ValueError:

@@ -24,7 +24,10 @@ _OPTIONAL = {
 
 
 async def readable(sent: Object, version: str) -> Object:
-    """Fields that no version knows are kept, since clients pass over them."""
+    """Mend a result so that a client of this version can parse it.
+
+    Fields that no version knows are kept, since clients pass over them.
+    """
     result = {key: value for key, value in sent.items() if key != "resultType"}
     result["content"] = [await _block(each, version) async for each in paced(blocks_of(sent), "wording")]
     if not isinstance(result.get("isError", False), bool):
@@ -41,7 +44,7 @@ async def readable(sent: Object, version: str) -> Object:
 
 
 def readable_item(item: Object) -> Object:
-    """A resource, a template or a prompt, in a list."""
+    """Mend a listed resource, template or prompt so that clients can parse it."""
     kept = _tidied(item)
     if isinstance(arguments := kept.pop("arguments", None), list):
         named = (each for each in arguments if isinstance(each, dict) and isinstance(each.get("name"), str))
@@ -50,7 +53,7 @@ def readable_item(item: Object) -> Object:
 
 
 def readable_contents(contents: Object) -> Object:
-    """One part of a resource that has been read."""
+    """Mend one part of a resource so that clients can parse it."""
     kept = {key: value for key, value in _tidied(contents).items() if key not in ("text", "blob")}
     if isinstance(contents.get("text"), str):
         return kept | {"text": contents["text"]}
@@ -60,7 +63,7 @@ def readable_contents(contents: Object) -> Object:
 
 
 async def readable_message(message: Object, version: str) -> Object:
-    """One message of a prompt."""
+    """Mend one message of a prompt so that a client of this version can parse it."""
     role = "assistant" if message.get("role") == "assistant" else "user"
     return message | {"role": role, "content": await _block(message["content"], version)}
 

@@ -21,7 +21,10 @@ _MISREAD_BY_AJV = ("$schema", "$anchor", "$async", "format", "multipleOf", "null
 
 
 def published(tool: Tool, modern: bool, rewords: bool) -> Object:
-    """`rewords`: its results may be the gateway's own text, so it has no `outputSchema`."""
+    """The tool's definition in `tools/list`.
+
+    `rewords`: its results may be the gateway's own text, so it has no `outputSchema`.
+    """
     parts = {
         key: _without_nulls(value) if key in ("annotations", "icons") else value
         for key, value in tool.definition.items()
@@ -39,7 +42,7 @@ def published(tool: Tool, modern: bool, rewords: bool) -> Object:
 
 
 def output_validator(tool: Tool, modern: bool) -> Validator | None:
-    """Of the `outputSchema` that is published, if one is. Before 2026 that could only be an object's."""
+    """The validator of the `outputSchema` that is published, if one is. Before 2026 that could only be an object's."""
     if not tool.definition.get("outputSchema") or tool.redactions:  # A redacted result would not meet it.
         return None
     try:

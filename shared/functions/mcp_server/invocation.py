@@ -36,7 +36,7 @@ class Invocation:
 
     @property
     def is_modern(self) -> bool:
-        """A version that nobody knows is too, and is refused in the modern way."""
+        """Whether its version has no handshake. An unknown version counts, and is refused in the modern way."""
         return self.version not in HANDSHAKE_PROTOCOL_VERSIONS
 
     @property
@@ -57,7 +57,7 @@ def invocation_of(context: Context) -> Invocation:
 
 
 def capabilities_of(context: Context) -> Object:
-    """Those that a modern client declares on each request. An older one's are in its session."""
+    """The capabilities that a modern client declares on each request. An older one's are in its session."""
     if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
         return {}
     declared: Object = (context.params or {})["_meta"][CLIENT_CAPABILITIES_META_KEY]

@@ -32,7 +32,7 @@ def can_put(call: Call, modes: Collection[str]) -> bool:
 
 
 async def input_requests(request: Request, call: Call, modes: Collection[str]) -> Object:
-    """For each question that has no answer yet, by its id. There are none unless the client can put them all."""
+    """An elicitation request for each unanswered question, by its id. Empty unless the client can put them all."""
     if not can_put(call, modes):
         return {}
     questions = _questions_of(call)
@@ -46,7 +46,10 @@ async def input_requests(request: Request, call: Call, modes: Collection[str]) -
 
 
 async def answer(request: Request, stored: Stored[Record], responses: Object) -> None:
-    """Responses to questions that are not open are ignored, so one that is sent again does nothing."""
+    """Save a client's responses as answers.
+
+    Responses to questions that are not open are ignored, so one that is sent again does nothing.
+    """
     questions = await open_questions(request, stored)
     answers = {each.id: _as_answer(responses[each.id]) for each in questions if each.id in responses}
     if not answers:

@@ -12,7 +12,10 @@ from . import tokens
 
 
 async def issue(request: Request, params: types.CallToolRequestParams, call_id: str) -> str:
-    """It lasts as long as a finished call is kept. The question has an expiry of its own."""
+    """Seal a `requestState` for this call.
+
+    It lasts as long as a finished call is kept. The question has an expiry of its own.
+    """
     expires_at = request.gateway.ledger.clock() + request.gateway.settings.retention_hours * 3600
     return tokens.seal(request, "request-state", [call_id, await _digest(params), expires_at])
 

@@ -30,7 +30,9 @@ _TWIN_NOTE = (
 async def result_of(
     invocation: Invocation, call: Call, version: str, *, is_twin: bool = False, is_checked: bool = True
 ) -> Object:
-    """The server's own, whole, unless there is none or the address's options ask for the gateway's wording.
+    """The call as an MCP result.
+
+    It is the server's own, whole, unless there is none or the address's options ask for the gateway's wording.
 
     `is_checked`: the client called the tool by its name, and so will check the result against its `outputSchema`.
     """

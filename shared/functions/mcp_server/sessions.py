@@ -21,7 +21,7 @@ class Session:
     """Of the questions that its client can put."""
 
     def name_of(self, request_id: object) -> str:
-        """For one of its requests, whose id is unique only within the session."""
+        """A unique name for one of its requests, whose id is unique only within the session."""
         return jsontext.digest(self.nonce, request_id)
 
 
@@ -30,7 +30,10 @@ def issue(request: Request, capabilities: Object) -> str:
 
 
 def session_of(invocation: Invocation) -> Session | None:
-    """An id that does not open counts as none. An app may send several users' requests through one client."""
+    """The request's session, if it has one.
+
+    An id that does not open counts as none. An app may send several users' requests through one client.
+    """
     token = None if invocation.is_modern else invocation.request.headers.get("mcp-session-id")
     fields = token and tokens.unseal(invocation.request, "session", token)
     return Session(**fields) if fields else None

@@ -55,12 +55,15 @@ class Cursor:
 
 
 def can_poll(invocation: Invocation) -> bool:
-    """An earlier version's client need not resume a stream, and might wait for ever."""
+    """Whether the client will resume a stream that has ended.
+
+    An earlier version's client need not resume a stream, and might wait for ever.
+    """
     return invocation.version == _POLLING_SINCE and invocation.accepts(_EVENT_STREAM)
 
 
 async def begin(invocation: Invocation, cursor: Cursor, call: Call) -> Reply | None:
-    """None if the call has nothing for a stream, so that plain JSON will do."""
+    """Answer with the call's first events. None if it has nothing for a stream, so that plain JSON will do."""
     messages, cursor = await _news(invocation, cursor, call)
     return _unfinished(invocation, cursor, messages) if messages else None
 

@@ -16,7 +16,10 @@ def seal(request: Request, purpose: Purpose, value: Any) -> str:
 
 
 def unseal(request: Request, purpose: Purpose, token: str) -> Any:
-    """None for a token that has been changed, is another user's, or is under a key that is no longer in use."""
+    """Open a token that `seal` made.
+
+    None for a token that has been changed, is another user's, or is under a key that is no longer in use.
+    """
     try:
         sealed = base64.urlsafe_b64decode(f"{token}==")
         data = request.gateway.ledger.contents.sealer.open_bytes(sealed, _place(request, purpose))
