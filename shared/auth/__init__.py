@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from ..settings import Settings
-from .caller import ADMIN_ROLE, Caller
+from .caller import Caller
 from .trusted import TrustedHeaders
 
-__all__ = ["ADMIN_ROLE", "Authenticator", "Caller", "authenticator_for"]
+__all__ = ["Authenticator", "Caller", "authenticator_for"]
 
 
 class Authenticator(Protocol):

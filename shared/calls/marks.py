@@ -1,4 +1,4 @@
-"""The mark that an `Untrusted` tool leaves: on its conversation for good, and on its owner for half an hour.
+"""The mark that an `Untrusted` tool leaves: on its conversation for a year, and on its owner for half an hour.
 
 It is saved before the tool is called. So no result, error or progress of that tool is ever shown without it.
 """

@@ -58,7 +58,10 @@ class Twins:
             raise NotAccepted(error) from None
 
     async def note_end(self, call: Record) -> None:
-        """A call that came by REST is on no list, which spares it a write. It is put on one if it ends in doubt."""
+        """Add a call that may have run to its list of twins.
+
+        Until then a call that came by REST is on no list, which spares it a write.
+        """
 
         def add(listed: TwinList | None) -> TwinList | None:
             calls = listed.calls if listed else {}

@@ -3,6 +3,5 @@
 from .access import denial
 from .catalog import Catalog
 from .tools import Server, Tool
-from .view import View
 
-__all__ = ["Catalog", "Server", "Tool", "View", "denial"]
+__all__ = ["Catalog", "Server", "Tool", "denial"]

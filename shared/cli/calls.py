@@ -34,6 +34,7 @@ commands = typer.Typer()
 _POLL_SECONDS = 0.5
 
 CallId = Annotated[str, typer.Argument(metavar="ID", help="The call's id.")]
+Reason = Annotated[str | None, typer.Option(help="Why. It is kept with the call.")]
 
 
 @commands.command()
@@ -133,7 +134,7 @@ def _to_decide(asked: "PendingApproval") -> str:
 
 @commands.command()
 @remote
-def approve(target: Target, call_id: CallId, reason: str | None = None) -> None:
+def approve(target: Target, call_id: CallId, reason: Reason = None) -> None:
     """Let a held call run, and print its result."""
     with target.client() as client:
         _show(_while_running(client, client.approve(call_id, reason)), target)
@@ -164,7 +165,7 @@ def answer(
 
 
 def _while_running(client: "Client", call: "Call") -> "Call":
-    """`wait_for_call` would also sit through a question, and say nothing of it."""
+    """Poll until the call has ended or waits for a person. `wait_for_call` would wait through a question."""
     while call.is_running:
         time.sleep(_POLL_SECONDS)
         call = client.get_call(call.id)
@@ -173,7 +174,7 @@ def _while_running(client: "Client", call: "Call") -> "Call":
 
 @commands.command()
 @remote
-def deny(target: Target, call_id: CallId, reason: str | None = None) -> None:
+def deny(target: Target, call_id: CallId, reason: Reason = None) -> None:
     """Refuse a held call."""
     with target.client() as client:
         _show(client.deny(call_id, reason), target, expected=FAILED)

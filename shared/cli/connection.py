@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ..client import Client
     from ..client.identity import Credential
 
+LOCAL_OPERATOR = "operator@localhost"
 _PANEL = "Gateway"
 _RESEND_SECONDS = 3
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -32,8 +33,8 @@ class Target:
         str | None, typer.Option(help="Act as this user, where that is allowed.", rich_help_panel=_PANEL)
     ] = None
     roles: Annotated[str, typer.Option(help="That user's roles, with commas.", rich_help_panel=_PANEL)] = ""
-    region: Annotated[str | None, typer.Option(rich_help_panel=_PANEL)] = None
-    workspace: Annotated[str | None, typer.Option(rich_help_panel=_PANEL)] = None
+    region: Annotated[str | None, typer.Option(help="Their region.", rich_help_panel=_PANEL)] = None
+    workspace: Annotated[str | None, typer.Option(help="Their workspace's id.", rich_help_panel=_PANEL)] = None
     manager: Annotated[str | None, typer.Option(help="Their manager's address.", rich_help_panel=_PANEL)] = None
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 
@@ -43,7 +44,7 @@ class Target:
         credential, scope = self.sign_in()
         user = User(self.user or "", self.roles, self.region, self.workspace, manager=self.manager)
         if as_admin and not (credential or self.user):  # A local gateway believes the headers.
-            user = User("operator@localhost", "Gateway.Admin", self.region, self.workspace)
+            user = User(LOCAL_OPERATOR, "Gateway.Admin", self.region, self.workspace)
         return Client(self.url, credential, scope, user=user, patience=_RESEND_SECONDS)
 
     def sign_in(self) -> "tuple[Credential | None, str | None]":

@@ -12,7 +12,7 @@ import typer
 from ..api.admin import Check
 from ..api.statuses import DID_NOT_RUN, IN_DOUBT, TOOL_ERROR
 from ..errors import SettingsError
-from .connection import Target, remote
+from .connection import LOCAL_OPERATOR, Target, remote
 from .output import fail, parse_arguments, pretty, print_json, print_table, report, say
 from .registry import read_documents
 
@@ -36,7 +36,7 @@ def calls(
     tool: Annotated[str | None, typer.Option(help="The tool, or part of its name.")] = None,
     find: Annotated[str | None, typer.Option(help="A call's id, or its request id.")] = None,
     outcome: Annotated[str | None, typer.Option(help="Such as tool_error, in_doubt or did_not_run.")] = None,
-    status: str | None = None,
+    status: Annotated[str | None, typer.Option(help="Such as running, awaiting_approval or failed.")] = None,
     code: Annotated[str | None, typer.Option(help="An error's code, such as outcome_unknown.")] = None,
     in_doubt: Annotated[
         bool, typer.Option("--in-doubt", help="Only writes that may have run, and are unresolved.")
@@ -46,8 +46,8 @@ def calls(
     ] = False,
     since: Annotated[str | None, typer.Option(help=_TIME)] = None,
     until: Annotated[str | None, typer.Option(help=_TIME)] = None,
-    limit: int = 50,
-    cursor: str | None = None,
+    limit: Annotated[int, typer.Option(help="The size of a page, up to 200.")] = 50,
+    cursor: Annotated[str | None, typer.Option(help="Where to go on, as the page before printed it.")] = None,
 ) -> None:
     """Find durable calls, newest first."""
     query = {
@@ -66,9 +66,7 @@ def calls(
     }
     with target.client(as_admin=True) as client:
         if call_id:
-            found = client.request(
-                "GET", f"admin/calls/{quote(call_id.strip().lower(), safe='')}", query={"content": content}
-            )
+            found = client.request("GET", _path_of(call_id.strip().lower()), query={"content": content})
         else:
             found = _search(client, query)
     if target.json:
@@ -80,17 +78,15 @@ def calls(
     ]
     print_table(("Id", "Made", "User", "Tool", "Outcome"), rows, empty="None so far." if found.get("next") else "None.")
     if call_id:
-        say(f"\n{found['story']}\n")
-        print_table(("When", "What"), [(each["at"] or "not kept", each["text"]) for each in found["events"]])
-        say("")
-        for number, attempt in enumerate(found["timeline"], 1):
-            ended = f"{attempt['ended_at'] or 'now'}: {attempt['outcome'] or 'running'}"
-            say(f"Attempt {number}: {attempt['started_at']} to {ended}")
-        say(f"Request id: {found['request_id']}")
+        _say_story(found)
     for part in filter(found.get, ("arguments", "result")):
         say(f"{part.title()}: {pretty(found[part])}")
     if found.get("next"):
         say(f"There may be more: add --cursor {found['next']}")
+
+
+def _path_of(call_id: str) -> str:
+    return f"admin/calls/{quote(call_id, safe='')}"
 
 
 def _search(client: "Client", query: dict[str, Any]) -> Any:
@@ -101,6 +97,16 @@ def _search(client: "Client", query: dict[str, Any]) -> Any:
             break
         query = query | {"cursor": page["next"]}
     return page
+
+
+def _say_story(call: dict[str, Any]) -> None:
+    say(f"\n{call['story']}\n")
+    print_table(("When", "What"), [(each["at"] or "not kept", each["text"]) for each in call["events"]])
+    say("")
+    for number, attempt in enumerate(call["timeline"], 1):
+        ended = f"{attempt['ended_at'] or 'now'}: {attempt['outcome'] or 'running'}"
+        say(f"Attempt {number}: {attempt['started_at']} to {ended}")
+    say(f"Request id: {call['request_id']}")
 
 
 def _outcome(call: dict[str, Any]) -> str:
@@ -121,7 +127,7 @@ def resolve(
 ) -> None:
     """Say whether a write in doubt ran. It cannot be changed afterwards."""
     with target.client(as_admin=True) as client:
-        found = client.request("POST", f"admin/calls/{quote(call_id, safe='')}/resolution", {"ran": ran, "note": note})
+        found = client.request("POST", f"{_path_of(call_id)}/resolution", {"ran": ran, "note": note})
     if target.json:
         print_json(found)
     else:
@@ -195,12 +201,8 @@ def probe(
         for document in read_documents(file, target.json):
             if name in (None, own_name := str(value_of(document, "Name"))):
                 found = client.request("POST", "admin/probe", document)
-                listed = "; ".join(
-                    [
-                        ", ".join(f"{each['name']} ({each['effect']})" for each in found["tools"]) or "no tools",
-                        *found["warnings"],
-                    ]
-                )
+                tools = ", ".join(f"{each['name']} ({each['effect']})" for each in found["tools"])
+                listed = "; ".join([tools or "no tools", *found["warnings"]])
                 checks.append(Check(own_name, found["ok"], found["error"] or listed, found["fix"]))
     if not checks:
         fail(f"{file} has no such entry.", as_json=target.json)
@@ -259,14 +261,8 @@ def doctor(target: Target) -> None:
             checks = [Check(**each) for each in client.request("GET", "admin/doctor")["checks"]]
     except Unanswered as error:
         if target.url != Target.url:
-            checks = [
-                Check(
-                    "gateway",
-                    False,
-                    str(error),
-                    "Check --url. An app that does not start names the bad setting in its log.",
-                )
-            ]
+            fix = "Check --url. An app that does not start names the bad setting in its log."
+            checks = [Check("gateway", False, str(error), fix)]
         else:
             checks = [
                 Check("gateway", True, "none is running, so this folder's settings are checked"),
@@ -287,6 +283,6 @@ async def _check_here() -> list[Check]:
     except SettingsError as error:
         return [Check("settings", False, str(error), "Correct it in the environment, or in local.settings.json.")]
     try:
-        return await diagnose(gateway, Caller(email="operator@localhost", request_id="doctor"))
+        return await diagnose(gateway, Caller(email=LOCAL_OPERATOR, request_id="doctor"))
     finally:
         await gateway.close()

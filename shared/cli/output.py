@@ -74,6 +74,7 @@ def say_how_to_connect(server: str | None) -> None:
 
 
 def report(checks: list[Check], *, as_json: bool) -> NoReturn:
+    """Print the checks, and exit with 1 if any has failed."""
     passed = all(check.ok for check in checks)
     if as_json:
         print_json({"ok": passed, "checks": checks})
@@ -86,6 +87,7 @@ def report(checks: list[Check], *, as_json: bool) -> NoReturn:
 
 
 def fail(error: Exception | str, *, as_json: bool) -> NoReturn:
+    """Print the error, and exit with 1."""
     if as_json:
         print_json({"error": getattr(error, "problem", None) or {"detail": str(error)}})
     else:

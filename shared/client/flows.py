@@ -83,6 +83,7 @@ class Flows:
         return (yield from self._typed(ToolList, Send("GET", "tools", query=query)))
 
     def _list_servers(self) -> Flow[list[ServerStatus]]:
+        """The user's servers, each with its status."""
         return (yield from self._typed(list[ServerStatus], Send("GET", "servers"), "servers"))
 
     def _call_tool(
@@ -100,7 +101,7 @@ class Flows:
         idempotency_key: str | None = None,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> Flow[Call]:
-        """The call, once it has ended or waits for a person. With `on_progress` it is always durable.
+        """Call a tool, and return the call once it has ended or waits for a person. `on_progress` makes it durable.
 
         With `can_ask_user`, a call whose user must sign in or answer something waits for that, and has `questions`.
         """
@@ -119,6 +120,7 @@ class Flows:
         return (yield from self._follow(Call, _keyed("calls", body, idempotency_key), _is_running, on_progress))
 
     def _get_call(self, call_id: str) -> Flow[Call]:
+        """A durable call as it is now."""
         return (yield from self._typed(Call, Send("GET", f"calls/{_part(call_id)}")))
 
     def _wait_for_call(self, call_id: str, *, on_progress: Callable[[Progress], object] | None = None) -> Flow[Call]:
@@ -132,6 +134,7 @@ class Flows:
         return (yield from self._list(list[Call], "calls", {"conversation": conversation, "open": open}, limit))
 
     def _cancel(self, call_id: str) -> Flow[Call]:
+        """Cancel a call, and return it. Its `error.may_have_run` says whether the tool may have run."""
         return (yield from self._typed(Call, Send("DELETE", f"calls/{_part(call_id)}")))
 
     def _list_approvals(self, *, conversation: str | None = None) -> Flow[list[Call]]:
@@ -144,6 +147,7 @@ class Flows:
         return (yield from self._decide(call_id, True, reason))
 
     def _deny(self, call_id: str, reason: str | None = None) -> Flow[Call]:
+        """Refuse a held call. It fails as `denied`."""
         return (yield from self._decide(call_id, False, reason))
 
     def _answer(self, call_id: str, answers: Mapping[str, Mapping[str, Any]]) -> Flow[Call]:
@@ -195,6 +199,7 @@ class Flows:
         return (yield from self._typed(Turn, send))
 
     def _get_turn(self, turn_id: str) -> Flow[Turn]:
+        """A stored turn as it is now."""
         return (yield from self._typed(Turn, Send("GET", f"turns/{_part(turn_id)}")))
 
     def _wait_for_turn(
@@ -228,6 +233,7 @@ class Flows:
         return (yield from self._typed(list[dict[str, Any]], send, "contents"))
 
     def _list_prompts(self) -> Flow[PromptList]:
+        """The prompts of the user's servers, as MCP defines them."""
         return (yield from self._typed(PromptList, Send("GET", "prompts")))
 
     def _get_prompt(
@@ -267,13 +273,13 @@ class Flows:
         yield from self._exchange(Send("DELETE", f"connections/{_part(server)}"))
 
     def _run_function(self, name: str, arguments: Mapping[str, Any], conversation: str | None) -> Flow[str]:
-        """As a turn of one call, and not by `call_tool`, so that a write which the model repeats is caught."""
+        """Run a tool for a framework. It is a turn of one call, so that a write which the model repeats is caught."""
         call = {"id": uuid.uuid4().hex, "function": {"name": name, "arguments": dict(arguments)}}
         turn = yield from self._run_turn("openai", [call], conversation=conversation, stop_on_cancel=True)
         return "\n".join(message["content"] for message in turn.messages or turn.messages_so_far or ())
 
     def _stop(self, path: str, headers: Mapping[str, str]) -> Flow[None]:
-        """The caller is already being cancelled, and must hear of nothing else."""
+        """Cancel a turn. A failure is only logged, since the caller is already being cancelled."""
         try:
             yield from self._exchange(Send("DELETE", path, headers=headers, max_seconds=_STOP_SECONDS))
         except GatewayError as error:

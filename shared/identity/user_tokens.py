@@ -64,7 +64,7 @@ class UserTokens:
 
     def forget(self, caller: Caller) -> None:
         """Drop the cached tokens of the caller's address, in every workspace."""
-        address = caller.owner.partition("\n")[2]
+        address = caller.email.lower()
         for key in [key for key in self._cache if str(key[0]).partition("\n")[2] == address]:
             del self._cache[key]
 

@@ -30,7 +30,7 @@ from .webhook import check_webhook
 
 async def probe(gateway: Gateway, entry: Entry, caller: Caller) -> Probe:
     """List an entry's tools and check its rules, without saving it. A per-user server is tried as the caller."""
-    server = await _try(gateway, entry, caller)
+    server = await _try_listing(gateway, entry, caller)
     if isinstance(server, Failure):
         return Probe(False, server.error, server.fix, [], [])
     tools = [
@@ -50,11 +50,12 @@ class Failure:
     cause: str | None = None
 
 
-async def _try(gateway: Gateway, entry: Entry, caller: Caller) -> Server | Failure:
+async def _try_listing(gateway: Gateway, entry: Entry, caller: Caller) -> Server | Failure:
     settings = gateway.settings
-    seconds = timer_timeout(settings.refresh_seconds) if is_shared(entry, settings) else TIMER_TIMEOUT_SECONDS
+    shared = is_shared(entry, settings)
+    seconds = timer_timeout(settings.refresh_seconds) if shared else TIMER_TIMEOUT_SECONDS
     try:
-        credentials = await gateway.keyring.credentials(entry, None if is_shared(entry, settings) else caller)
+        credentials = await gateway.keyring.credentials(entry, None if shared else caller)
         listing = await list_server(gateway.upstreams, entry, credentials, Listing(), seconds)
     except StoreError as error:
         return Failure(str(error), "Mend the store, which holds this server's variables.")
@@ -74,6 +75,7 @@ def _advice(gateway: Gateway, server: Server) -> list[str]:
 
 
 async def diagnose(gateway: Gateway, caller: Caller) -> list[Check]:
+    """Run all of the doctor's checks. A server that is listed for each user is tried as the caller."""
     settings = gateway.settings
     checks = [Check("settings", True, f"valid; environment {settings.environment}, GATEWAY_AUTH={settings.auth}")]
     checks += [*await _store(gateway), *await _signing_keys(gateway), *await _redis(gateway)]
@@ -142,7 +144,7 @@ async def _server(gateway: Gateway, entry: Entry, caller: Caller) -> Check:
 
 async def _listing(gateway: Gateway, entry: Entry, caller: Caller) -> Check:
     name = f"server {entry.id}"
-    server = await _try(gateway, entry, caller)
+    server = await _try_listing(gateway, entry, caller)
     if isinstance(server, Failure):
         if server.cause == Cause.MISSING_USER_VARIABLE:
             return Check(name, True, f"not tried: it needs each user's own key, and {caller.email} has none")

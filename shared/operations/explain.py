@@ -1,7 +1,5 @@
 """Why each tool is in or out for a user. The reasons come from the function that decides."""
 
-from dataclasses import replace
-
 from ..api.admin import ExplainRequest, Explanation, ServerVerdict, ToolVerdict
 from ..auth import Caller
 from ..auth.caller import role_set
@@ -17,9 +15,16 @@ from .trial import try_rules
 
 
 async def explain(gateway: Gateway, asked: ExplainRequest, request_id: str) -> Explanation:
+    """Say whether the described user gets each server and tool, and why not. With `arguments`, try the rules too."""
     roles = role_set(asked.roles.split(",") if isinstance(asked.roles, str) else asked.roles)
-    user = Caller(email=asked.email, roles=roles, region=asked.region, workspace=asked.workspace, request_id=request_id)
-    user = replace(user, manager=asked.manager)
+    user = Caller(
+        email=asked.email,
+        roles=roles,
+        region=asked.region,
+        workspace=asked.workspace,
+        manager=asked.manager,
+        request_id=request_id,
+    )
     if asked.arguments is not None and not asked.tool:
         raise Problem("invalid_request", "arguments: name the tool that they are for.")
     index = await gateway.snapshots.current()
@@ -61,11 +66,13 @@ async def explain(gateway: Gateway, asked: ExplainRequest, request_id: str) -> E
 
 
 def identity_of(entry: Entry) -> str | None:
-    ways = {"obo": f"on-behalf-of, for {entry.scope}", "oauth": "OAuth, by the user's own sign-in", None: None}
-    return (
-        " and ".join(filter(None, ["a signed identity" if entry.signed_identity else None, ways[entry.user_auth]]))
-        or None
-    )
+    """How the server learns who the user is, in words. None if it gets only the unsigned header."""
+    ways = ["a signed identity"] if entry.signed_identity else []
+    if entry.user_auth == "obo":
+        ways.append(f"on-behalf-of, for {entry.scope}")
+    elif entry.user_auth == "oauth":
+        ways.append("OAuth, by the user's own sign-in")
+    return " and ".join(ways) or None
 
 
 async def _verdict(gateway: Gateway, user: Caller, tool: Tool, asked: ExplainRequest) -> ToolVerdict:

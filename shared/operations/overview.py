@@ -38,7 +38,7 @@ _COLUMNS: dict[str, str] = {each: each for each in (COMPLETED, TOOL_ERROR, FAILE
     RAN: COMPLETED,
     DID_NOT_RUN: FAILED,
 }
-"""Of the history. Any other outcome is `open`."""
+"""The column of the history in which each outcome is counted. Any other outcome is `open`."""
 
 
 class _Counted(NamedTuple):
@@ -47,6 +47,7 @@ class _Counted(NamedTuple):
 
 
 async def overview(gateway: Gateway, reader: Caller, hours: int) -> Overview:
+    """Gather what needs a person, with a history of the last `hours`. If the store fails, no call is counted."""
     index = await gateway.snapshots.current()
     rows = await server_rows(gateway, index, index.documents, with_duplicates=True)
     quotas = await gateway.quotas.nearly_spent(index.registry.entries.values())
@@ -75,7 +76,10 @@ async def overview(gateway: Gateway, reader: Caller, hours: int) -> Overview:
 
 
 async def _calls(gateway: Gateway, reader: Caller) -> tuple[list[_Counted], list[CallSummary]]:
-    """Every call that is kept, and the newest in doubt. Of an earlier release's, those that may be are read first."""
+    """The outcome of every stored call, and summaries of the newest in doubt.
+
+    A call whose labels do not give its outcome has to be read. Those that may be in doubt are read first.
+    """
     items = {position_of(item): item for item in await scan_calls(gateway)}
     possible = {position: possible_outcomes(item.labels) for position, item in items.items()}
     unsure = [position for position, outcomes in possible.items() if len(outcomes) > 1]
