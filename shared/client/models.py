@@ -175,3 +175,5 @@ class Connection:
     server: str
     status: str
     """`connected` or `needs_sign_in`."""
+    user_auth: str | None = field(default=None, compare=False)
+    """`oauth` or `obo`. Only `connections()` gives it, so it does not count when two are compared."""
