@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def plain(value: object) -> str:
-    """Control codes, and those that reorder text, become visible."""
+    """Make text safe for a terminal: control codes, and those that reorder text, become visible."""
     text = "" if value is None else str(value).replace("\r\n", "\n").replace("\t", "  ")
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
@@ -54,7 +54,7 @@ def say_unavailable(servers: "Iterable[Unavailable]") -> None:
 
 
 def print_servers(servers: list[dict[str, Any]]) -> None:
-    """The rows of `admin/servers`."""
+    """Print the rows of `admin/servers`."""
     rows = [(each["id"], each["status"], each["tool_count"], each["held_count"], each["error"]) for each in servers]
     print_table(("Server", "Status", "Tools", "Held", "Error"), rows)
     for each in servers:
@@ -74,6 +74,7 @@ def say_how_to_connect(server: str | None) -> None:
 
 
 def report(checks: list[Check], *, as_json: bool) -> NoReturn:
+    """Print the checks, and exit with 1 if any has failed."""
     passed = all(check.ok for check in checks)
     if as_json:
         print_json({"ok": passed, "checks": checks})
@@ -86,6 +87,7 @@ def report(checks: list[Check], *, as_json: bool) -> NoReturn:
 
 
 def fail(error: Exception | str, *, as_json: bool) -> NoReturn:
+    """Print the error, and exit with 1."""
     if as_json:
         print_json({"error": getattr(error, "problem", None) or {"detail": str(error)}})
     else:

@@ -17,7 +17,7 @@ class HasStatus:
 
     @property
     def is_running(self) -> bool:
-        """It will move on with no help from a person."""
+        """Whether it will move on with no help from a person."""
         return self.status == "running"
 
 
@@ -175,3 +175,5 @@ class Connection:
     server: str
     status: str
     """`connected` or `needs_sign_in`."""
+    user_auth: str | None = field(default=None, compare=False)
+    """`oauth` or `obo`. Only `connections()` gives it, so it does not count when two are compared."""

@@ -64,19 +64,25 @@ def usable(schema: Object) -> Validator:
 
 
 def size_of(arguments: Object) -> int:
-    """Roughly that of their JSON, at a tenth of the cost."""
+    """Estimate the size of the arguments as JSON, at a tenth of the cost of encoding them."""
     return len(marshal.dumps(arguments, 2))
 
 
 def check_arguments(validator: Validator, arguments: Object) -> None:
-    """For the gateway's own schemas, which are quick on any arguments. A server's need `check_bounded`."""
+    """Validate arguments on the event loop, or raise a `Problem`.
+
+    This is for the gateway's own schemas, which are quick on any arguments. A server's need `check_bounded`.
+    """
     if not _passes(validator, arguments):
         is_quick = size_of(arguments) * validator.cost.refusal_weight <= _QUICK_STEPS
         raise _refusal(validator, arguments) if is_quick else _invalid([])
 
 
 async def check_bounded(validator: Validator, arguments: Any, size: int) -> None:
-    """On the event loop if that is sure to be quick, and otherwise in a process that has limits of time and memory."""
+    """Validate arguments against a server's schema, or raise a `Problem`.
+
+    It runs on the event loop if it is sure to be quick, and otherwise in a process that has limits of time and memory.
+    """
     if size <= validator.quick_bytes:
         if _passes(validator, arguments):
             return
@@ -102,7 +108,7 @@ def _refusal(validator: Validator, arguments: Object) -> Problem:
         return _unchecked(str(error))
 
 
-def _check_apart(schema: Object, arguments: Object) -> verdict.Verdict:
+def _check_apart(schema: Object, arguments: Object) -> verdict.Faults:
     libraries = str(Path(jsonschema_rs.__file__).parent.parent)
     needed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT") if name in os.environ}
     try:
@@ -120,11 +126,11 @@ def _check_apart(schema: Object, arguments: Object) -> verdict.Verdict:
         raise _unchecked("they are too large for this tool's schema, or are not valid Unicode") from None
     except OSError as error:
         raise Problem("unavailable", f"The arguments cannot be checked just now: {error.strerror}.") from None
-    faults: verdict.Verdict = marshal.loads(done.stdout)
+    faults: verdict.Faults = marshal.loads(done.stdout)
     return faults
 
 
-def _invalid(faults: verdict.Verdict) -> Problem:
+def _invalid(faults: verdict.Faults) -> Problem:
     found = [(verdict.pointer(path), why) for path, why in faults or [([], "they do not fit the tool's schema")]]
     detail = "; ".join(one_line(f"arguments{place}: {why}", max(150, 500 // len(found))) for place, why in found)
     return Mismatch("invalid_arguments", detail, path=found[0][0])

@@ -29,7 +29,7 @@ from .content import sealed, stowed, stowed_slot
 from .plan import Plan, plan, written_calls
 from .record import Slot, TurnRecord, failed_call, labels_of
 from .stopping import is_stop_mark, never_started, stop_mark
-from .view import standing, unread, view
+from .view import assumed_running, status_of, view
 
 _PENDING_WAIT_SECONDS = 1
 """While a call cannot be started, its caller is answered this soon, so that the next poll tries again."""
@@ -50,7 +50,7 @@ class Turns:
         self._results = results
 
     async def submit(self, caller: Caller, request: TurnRequest, key: str | None) -> Turn:
-        """The turn, when no call is running or the wait has run out."""
+        """Run a turn, and return it when no call is running or the wait has run out."""
         wait = DEFAULT_WAIT_SECONDS if request.wait_seconds is None else request.wait_seconds
         now = self._ledger.clock()
         turn_id = keyed_id("turn", caller, key) if key else secrets.token_hex(16)
@@ -82,7 +82,7 @@ class Turns:
         except StoreError:
             if not is_stored and all(slot.ended for slot in turn.slots):
                 raise
-            return unread(turn)  # The turn has been accepted, so a refusal would be false.
+            return assumed_running(turn)  # The turn has been accepted, so a refusal would be false.
 
     async def get(self, caller: Caller, turn_id: str, wait: float, after: int | None) -> Turn:
         """The turn, when it has ended, its version is not `after`, or the wait has run out."""
@@ -95,7 +95,7 @@ class Turns:
         return await self.show(*await self._cancel(await self._find(caller, turn_id)), caller)
 
     async def cancel_by_key(self, caller: Caller, key: str) -> Turn:
-        """See `stopping.py`."""
+        """Cancel the turn of this idempotency key, even if it has not arrived yet. `stopping.py` says how."""
         mark = stop_mark(keyed_id("turn", caller, key), caller.owner, self._ledger.clock())
         stored, _ = await self.documents.create(mark.id, mark)
         if caller.is_other_than(stored.value.oid):
@@ -106,7 +106,7 @@ class Turns:
         return await view(turn, records, reader, self._ledger, self._results)
 
     async def records(self, turn: TurnRecord) -> list[Stored[Record]]:
-        """Those of its durable calls."""
+        """Read the records of the turn's durable calls."""
         ids = dict.fromkeys(slot.call_id for slot in turn.slots if not slot.ended)
         return list(filter(None, await asyncio.gather(*map(self._ledger.read, ids))))
 
@@ -181,7 +181,7 @@ class Turns:
     async def _follow(self, caller: Caller, turn: TurnRecord, seconds: float, until: Callable[[Turn], bool]) -> Turn:
         seconds = min(seconds, _PENDING_WAIT_SECONDS) if turn.is_pending else seconds
         watched = await self.records(turn)
-        records = await self._calls.wait(caller.owner, watched, seconds, lambda seen: until(standing(turn, seen)))
+        records = await self._calls.wait(caller.owner, watched, seconds, lambda seen: until(status_of(turn, seen)))
         return await self.show(turn, records, caller)
 
     async def _cancel(self, stored: Stored[TurnRecord]) -> tuple[TurnRecord, list[Record]]:
