@@ -128,8 +128,11 @@ def postprovision(variables: Variables) -> None:
     # Through Resource Manager, which reaches a private vault too, and needs no data role.
     url = f"{resource_id(variables, 'Microsoft.KeyVault/vaults', 'GATEWAY_VAULT_NAME')}/secrets"
     if KEY_NAME not in [each["name"].lower() for each in listed(f"{url}?api-version=2023-07-01")]:
-        rest("PUT", f"{url}/{KEY_NAME}?api-version=2023-07-01", {"properties": {"value": new_key()}})
-        print("Made the sealing key.")
+        given = variables.get("GATEWAY_SECRET_KEY", "").strip()
+        rest("PUT", f"{url}/{KEY_NAME}?api-version=2023-07-01", {"properties": {"value": given or new_key()}})
+        print("Stored GATEWAY_SECRET_KEY as the sealing key." if given else "Made the sealing key.")
+    elif variables.get("GATEWAY_SECRET_KEY"):
+        print("GATEWAY_SECRET_KEY is not used, since the vault has a key. To change that, use `rotate-key`.")
     statuses = reference_statuses(variables)
     if set(statuses.values()) == {"Resolved"}:
         print("The app can read its secrets.")

@@ -35,6 +35,7 @@ _POLL_SECONDS = 0.5
 
 CallId = Annotated[str, typer.Argument(metavar="ID", help="The call's id.")]
 Reason = Annotated[str | None, typer.Option(help="Why. It is kept with the call.")]
+Approver = Annotated[str | None, typer.Option(help="As which of the call's approvers you decide.")]
 
 
 @commands.command()
@@ -134,10 +135,10 @@ def _to_decide(asked: "PendingApproval") -> str:
 
 @commands.command()
 @remote
-def approve(target: Target, call_id: CallId, reason: Reason = None) -> None:
+def approve(target: Target, call_id: CallId, reason: Reason = None, approver: Approver = None) -> None:
     """Let a held call run, and print its result."""
     with target.client() as client:
-        _show(_while_running(client, client.approve(call_id, reason)), target)
+        _show(_while_running(client, client.approve(call_id, reason, approver=approver)), target)
 
 
 @commands.command()
@@ -174,10 +175,10 @@ def _while_running(client: "Client", call: "Call") -> "Call":
 
 @commands.command()
 @remote
-def deny(target: Target, call_id: CallId, reason: Reason = None) -> None:
+def deny(target: Target, call_id: CallId, reason: Reason = None, approver: Approver = None) -> None:
     """Refuse a held call."""
     with target.client() as client:
-        _show(client.deny(call_id, reason), target, expected=FAILED)
+        _show(client.deny(call_id, reason, approver=approver), target, expected=FAILED)
 
 
 @commands.command()

@@ -142,13 +142,13 @@ class Flows:
         send = Send("GET", "approvals", query={"conversation": conversation})
         return (yield from self._typed(list[Call], send, "calls"))
 
-    def _approve(self, call_id: str, reason: str | None = None) -> Flow[Call]:
+    def _approve(self, call_id: str, reason: str | None = None, *, approver: str | None = None) -> Flow[Call]:
         """Let a held call run. It returns at once; `wait_for_call` or `wait_for_turn` has the result."""
-        return (yield from self._decide(call_id, True, reason))
+        return (yield from self._decide(call_id, True, reason, approver))
 
-    def _deny(self, call_id: str, reason: str | None = None) -> Flow[Call]:
+    def _deny(self, call_id: str, reason: str | None = None, *, approver: str | None = None) -> Flow[Call]:
         """Refuse a held call. It fails as `denied`."""
-        return (yield from self._decide(call_id, False, reason))
+        return (yield from self._decide(call_id, False, reason, approver))
 
     def _answer(self, call_id: str, answers: Mapping[str, Mapping[str, Any]]) -> Flow[Call]:
         """Give the user's `{"action", "content"}` for each of a call's questions, by its id. It returns at once."""
@@ -285,8 +285,9 @@ class Flows:
         except GatewayError as error:
             _log.warning("A turn could not be stopped, and may go on: %s", error)
 
-    def _decide(self, call_id: str, approved: bool, reason: str | None) -> Flow[Call]:
-        send = Send("POST", f"calls/{_part(call_id)}/approval", {"approved": approved, "reason": reason})
+    def _decide(self, call_id: str, approved: bool, reason: str | None, approver: str | None) -> Flow[Call]:
+        body = {"approved": approved, "reason": reason, **({"approver": approver} if approver else {})}
+        send = Send("POST", f"calls/{_part(call_id)}/approval", body)
         return (yield from self._typed(Call, send))
 
     def _complete(

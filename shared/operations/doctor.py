@@ -156,7 +156,10 @@ async def _listing(gateway: Gateway, entry: Entry, caller: Caller) -> Check:
     served = (await gateway.snapshots.current()).servers.get(entry.id)
     if served and served.listing.cause == Cause.OVERSIZED and served.listing.error:
         return Check(name, False, served.listing.error, fix_for(Cause.OVERSIZED))
-    found, fix = [f"{len(server.tools)} tools", *filter(None, [identity_of(entry)])], None
+    found, fix = (
+        [f"{len(server.tools)} tool{'s' * (len(server.tools) != 1)}", *filter(None, [identity_of(entry)])],
+        None,
+    )
     if faults := [*listing_faults(server), *faults_in_server(server)]:
         found, fix = faults, "Correct the tool on its server, or the rule in the entry's Tools."
     elif entry.pinned and (held := await _held(gateway, entry)):

@@ -73,7 +73,8 @@ async def test_with_no_token_of_the_users_nothing_is_sent_even_if_one_is_kept(ga
     assert (await gateway.get("tools", without_token(who)))["unavailable"][0]["code"] == "sign_in_required"
     assert protected.shown == []
     for headers, status in ((who, "connected"), (without_token(who), "needs_sign_in")):
-        assert (await gateway.get("connections", headers))["connections"] == [{"server": "things", "status": status}]
+        (connection,) = (await gateway.get("connections", headers))["connections"]
+        assert connection == {"server": "things", "status": status, "user_auth": "obo"}
 
 
 async def test_x_user_token_must_be_valid_and_that_users_own(gateway, entra):

@@ -126,11 +126,18 @@ def test_the_key_is_made_once_and_never_shown(azure, capsys):
     assert key not in f"{azure['commands']}{azure['environment']}{capsys.readouterr()}"
 
 
-def test_an_existing_deployment_is_only_read(deployed, monkeypatch):
+def test_a_first_deployment_takes_the_key_that_it_is_given(azure, monkeypatch):
+    monkeypatch.setenv("GATEWAY_SECRET_KEY", "the-operators-own")
+    assert run("postprovision") == 0
+    assert azure.key == "the-operators-own"
+
+
+def test_an_existing_deployment_is_only_read(deployed, monkeypatch, capsys):
     monkeypatch.setenv("GATEWAY_SECRET_KEY", "a-key-left-over-in-the-environment")
     assert run("postprovision") == 0
     assert deployed.key == OLD_KEY
     assert all("--method GET" in command for command in deployed["commands"])
+    assert "GATEWAY_SECRET_KEY is not used" in capsys.readouterr().out
 
 
 def test_a_vault_that_cannot_be_listed_is_not_taken_for_an_empty_one(deployed):

@@ -162,3 +162,12 @@ async def test_explain_knows_of_a_preview_that_cannot_be_asked_for(previewed, se
         found = await previewed.send("POST", "admin/explain", ADMIN, json=asked)
         assert found.json()["tools"][0]["trial"]["outcome"] == outcome
     assert server.requests() == []
+
+
+async def test_the_command_names_its_step_so_that_running_it_twice_takes_no_other(launch, server, cli):
+    gateway = await launch(server.entry(Tools={WRITE: {"Guards": needing("Finance", "Legal")}}))
+    call = await gateway.call(WRITE)
+    options = ("--approver", "Finance", "--url", gateway.url, "--user", "both@example.com", "--roles", "Finance,Legal")
+    for _ in range(2):
+        assert (await cli("approve", call["id"], *options)).exit_code == 0
+    assert (await gateway.get(f"calls/{call['id']}"))["approval"]["approver"] == "legal"
