@@ -166,7 +166,7 @@ async def run():
         for name, work, most_records in (
             ("An unrelated user's approvals", lambda: approvals(user("other@example.com"), 0), 0),
             (f"An approver's list of {FOR_APPROVER}", lambda: approvals(manager, FOR_APPROVER), FOR_APPROVER),
-            ("An idle sweep", lambda: running.gateway.sweep(after_outage=False), 0),
+            ("An idle sweep", lambda: running.gateway.sweep(), 0),
             ("A small durable call, by REST", lambda: write(rest_call), None),
             ("A small durable call, by /mcp", lambda: write(mcp_call), None),
         ):

@@ -38,7 +38,7 @@ from .registry.editor import Editor
 from .registry.variables import Variables
 from .relay import Relay, Sender
 from .settings import Settings
-from .store import Contents, Sealer, Store, open_store
+from .store import Contents, Sealer, Store, StoreError, open_store
 from .store.resealing import reseal_documents, reseal_values
 from .turns import Turns
 from .turns.content import stowed as stowed_turn
@@ -117,11 +117,13 @@ class Gateway:
         ledger.cancel_task = self.runner.cancel_task
         self.turns = Turns(self.store, ledger, self.calls, self.results)
 
-    async def sweep(self, *, after_outage: bool) -> None:
-        await self.ledger.sweep(after_outage=after_outage)
-        await self.turns.sweep(after_outage=after_outage)
+    async def sweep(self) -> StoreError | None:
+        """Restart whatever is overdue. Returns the store's error if a call had to be left for the next sweep."""
+        failure = await self.ledger.sweep()
+        await self.turns.sweep()
         if self.ledger.outbox:
-            await self.ledger.outbox.sweep(after_outage=after_outage)
+            await self.ledger.outbox.sweep()
+        return failure
 
     async def remove_old_records(self) -> None:
         now = self.ledger.clock()

@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
@@ -142,18 +141,14 @@ class Ledger:
             self._claims.note_write(call)
         return stored
 
-    async def recover(self, stored: Stored[Record], *, even_if_not_due: bool = False) -> Stored[Record]:
+    async def recover(self, stored: Stored[Record]) -> Stored[Record]:
         """Anyone who reads an open call also sees to it that it is moving."""
-
-        def restart(call: Record) -> Record | None:
-            return states.restarted(call, self.clock(), self.lease, even_if_not_due=even_if_not_due)
-
         if not stored.value.is_pending:
             return stored
         stored = await self.age(stored)
         if stored.value.question and self.has_signed_in and await self.has_signed_in(stored.value):
             return (await self.change(stored, lambda call: states.resumed(call, self.clock(), self.lease)))[0]
-        return (await self.change(stored, restart))[0]
+        return (await self.change(stored, lambda call: states.restarted(call, self.clock(), self.lease)))[0]
 
     async def asking(self, caller: Caller) -> list[Stored[Record]]:
         """The caller's calls that have a question."""
@@ -169,13 +164,16 @@ class Ledger:
     async def cancel(self, stored: Stored[Record], by: str | None = None) -> Stored[Record]:
         return (await self.change(stored, lambda call: states.cancelled(call, self.clock(), by)))[0]
 
-    async def sweep(self, *, after_outage: bool = False) -> None:
-        """Recover the open calls that nobody is asking about. After an outage, none waits to become overdue."""
-        running = self._index.scan(OPEN_RUNNING, lambda labels: True) if after_outage else self._index.due(OPEN_RUNNING)
-        for calls in (running, self._index.due(OPEN_APPROVALS), self._index.due(OPEN_APPROVALS_IN_FORMAT_1)):
-            async for stored in calls:
-                with suppress(StoreError):
-                    await self.recover(stored, even_if_not_due=after_outage)
+    async def sweep(self) -> StoreError | None:
+        """Recover the open calls that nobody is asking about. Goes on past one that fails, and returns its error."""
+        failure = None
+        for folder in (OPEN_RUNNING, OPEN_APPROVALS, OPEN_APPROVALS_IN_FORMAT_1):
+            async for stored in self._index.due(folder):
+                try:
+                    await self.recover(stored)
+                except StoreError as error:
+                    failure = error
+        return failure
 
     async def held_for(self, caller: Caller) -> list[Record]:
         """The calls whose labels say that this caller could approve them. No other record is read."""

@@ -119,11 +119,11 @@ class Outbox:
                 self._start(added[event.id])
         return latest, applied
 
-    async def sweep(self, *, after_outage: bool = False) -> None:
-        """Start the deliveries that are due, without waiting for them. After an outage, all are due."""
+    async def sweep(self) -> None:
+        """Start the deliveries that are due, without waiting for them."""
         async for item in self._store.scan(OUTBOX):
             delivery = Delivery.listed(item)
-            if after_outage or delivery.due <= self._clock():
+            if delivery.due <= self._clock():
                 self._start(delivery)
 
     async def waiting_longer_than(self, seconds: float) -> list[Delivery]:

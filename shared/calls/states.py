@@ -132,13 +132,13 @@ def expired(call: Record, now: float) -> Record | None:
     return None
 
 
-def restarted(call: Record, now: float, lease: float, *, even_if_not_due: bool = False) -> Record | None:
+def restarted(call: Record, now: float, lease: float) -> Record | None:
     """Note that a new orchestration is being started, so that many readers do not start one each.
 
     If a claim looks overdue, the new orchestration's activity watches it, and so finds out whether it is lost.
     """
     is_due = now >= max(call.due_at, call.claim.until if call.claim else 0)
-    if not call.needs_worker or not (even_if_not_due or is_due):
+    if not call.needs_worker or not is_due:
         return None
     return replace(call, run=call.run + 1, due_at=max(now, call.ready_at) + lease)
 

@@ -1,4 +1,4 @@
-"""The timers. One that is past due follows an outage, and takes nothing for granted."""
+"""The timers. None looks at `past_due`, which Azure never sets for a schedule of under a minute."""
 
 from functools import partial
 
@@ -11,15 +11,18 @@ from .durable import DurableEngine
 
 def blueprint(gateway: Gateway, engine: DurableEngine) -> func.Blueprint:
     functions, settings = func.Blueprint(), gateway.settings
+    has_refreshed = False
 
     @functions.timer_trigger("timer", _every(settings.refresh_seconds))
     async def refresh_registry(timer: func.TimerRequest) -> None:
-        await gateway.snapshots.tick(force=timer.past_due)
+        nonlocal has_refreshed
+        await gateway.snapshots.tick(force=not has_refreshed)  # A new process may have new settings.
+        has_refreshed = True
 
     @functions.timer_trigger("timer", _every(4 * settings.lease_seconds))
     @partial(engine.attach, functions)
     async def sweep_calls(timer: func.TimerRequest) -> None:
-        await gateway.sweep(after_outage=timer.past_due)
+        await gateway.sweep()
 
     @functions.timer_trigger(
         "timer", "0 17 * * * *" if settings.retention_hours >= 1 else _every(settings.retention_hours * 3600)

@@ -16,7 +16,7 @@ ROLES = ("http", "durable", "timer", "backend")
 """On Azure the first three run on separate machines, and the fourth is Azure Storage."""
 
 DRAIN_SECONDS = 25
-_CATCH_UP_SECONDS = 3
+_FIRST_FIRING_SECONDS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,12 +49,12 @@ async def run_host(
             )
             stack.push_async_callback(lambda: pump.stop(deadline or loop.time()))
         if "timer" in roles:
-            caught_up = [asyncio.Event() for _ in functions["timerTrigger"]]
-            for task in map(asyncio.create_task, map(timers.keep_firing, functions["timerTrigger"], caught_up)):
+            have_fired = [asyncio.Event() for _ in functions["timerTrigger"]]
+            for task in map(asyncio.create_task, map(timers.keep_firing, functions["timerTrigger"], have_fired)):
                 stack.push_async_callback(_cancel, task)
             with suppress(TimeoutError):
-                async with asyncio.timeout(_CATCH_UP_SECONDS):
-                    for event in caught_up:
+                async with asyncio.timeout(_FIRST_FIRING_SECONDS):
+                    for event in have_fired:
                         await event.wait()
         if "http" in roles:
             triggers = HttpTriggers(functions["httpTrigger"], extensions["http"], fallback)

@@ -19,20 +19,20 @@ def is_due(schedule: str, moment: datetime) -> bool:
     )
 
 
-async def keep_firing(function: Function, caught_up: asyncio.Event) -> None:
-    """The host has been down, so the first firing is past due. Firings never overlap."""
-    await _fire(function, past_due=True)
-    caught_up.set()
+async def keep_firing(function: Function, has_fired: asyncio.Event) -> None:
+    """Once at the start, so that `serve` has its tools when it is ready, and then on schedule. Firings never overlap."""
+    await _fire(function)
+    has_fired.set()
     second = int(time.time())
     while True:
         second = max(second + 1, int(time.time()))
         await asyncio.sleep(second - time.time())
         if is_due(function.trigger["schedule"], datetime.fromtimestamp(second, UTC)):
-            await _fire(function, past_due=False)
+            await _fire(function)
 
 
-async def _fire(function: Function, *, past_due: bool) -> None:
+async def _fire(function: Function) -> None:
     try:
-        await function.invoke(TimerRequest(past_due=past_due))
+        await function.invoke(TimerRequest(past_due=False))
     except Exception as error:  # noqa: BLE001
         log.error("The timer %s failed: %r", function.name, error)

@@ -118,10 +118,10 @@ class Turns:
         started = tuple(replace(slot, pending=None) for slot in stored.value.slots)
         return await self._note_started(stored, replace(stored.value, slots=started))
 
-    async def sweep(self, *, after_outage: bool) -> None:
+    async def sweep(self) -> None:
         """Start the calls of turns whose request died, and which nobody is asking about."""
         async for stored in self._index.scan(OPEN_TURNS, lambda labels: True):  # A turn is open only for a moment.
-            if after_outage or self._ledger.clock() >= stored.value.due_at:
+            if self._ledger.clock() >= stored.value.due_at:
                 await self._start_pending(stored)
 
     async def _run_stored(self, turn: TurnRecord, plans: list[Plan], wait: float) -> TurnRecord:

@@ -37,7 +37,7 @@ async def test_writes_that_are_answered_while_the_store_is_down_complete(launch,
     gate.set()
     await asyncio.sleep(1.5 * LEASE)
     store.is_down = False
-    await reader.gateway.sweep(after_outage=False)
+    await reader.gateway.sweep()
     assert await statuses(polls) == ["completed"] * 20
     assert len(server.runs) == 20
 
@@ -95,5 +95,5 @@ async def test_the_sweep_alone_settles_a_lost_workers_call(launch, server, audit
     other = await launch(parts={"roles": ["http", "durable", "backend"]}, GATEWAY_LEASE_SECONDS=1)
     await other.send("GET", f"calls/{'0' * 32}")  # So that it has the durable binding.
     await asyncio.sleep(1.1)
-    await other.gateway.sweep(after_outage=False)
+    await other.gateway.sweep()
     assert (await eventually(lambda: audit("call")))[0]["outcome"] == "outcome_unknown"

@@ -106,7 +106,7 @@ class Guarantees(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([1, 1, 16, 16, 16, 1000]), steps=STEPS)
     def wait_and_sweep(self, seconds, steps):
         self.world.pass_time(seconds)
-        self.drive(self.world.spawn(lambda gateway: gateway.sweep(after_outage=False)), steps)
+        self.drive(self.world.spawn(lambda gateway: gateway.sweep()), steps)
 
     @rule(steps=STEPS)
     def wait_and_remove_old_records(self, steps):
@@ -117,7 +117,7 @@ class Guarantees(RuleBasedStateMachine):
     def run_without_faults(self, seconds):
         world = self.world
         world.pass_time(seconds)
-        world.spawn(lambda gateway: gateway.sweep(after_outage=False))
+        world.spawn(lambda gateway: gateway.sweep())
         for _ in range(2):
             jobs, world.jobs = world.jobs, []
             for job in jobs:

@@ -37,10 +37,10 @@ async def test_a_sweep_reads_only_the_records_that_are_due(launch, gateway, stor
     held = [(await gateway.call(IDEMPOTENT))["id"] for _ in range(20)]
     await gateway.call(WRITE)
     store.reads.clear()
-    await gateway.gateway.sweep(after_outage=False)
+    await gateway.gateway.sweep()
     assert store.records_read() == {}
     later = await launch(parts={"store": store, "roles": ["http"], "clock": lambda: time.time() + 3601})
-    await later.gateway.sweep(after_outage=False)
+    await later.gateway.sweep()
     assert store.records_read() == dict.fromkeys(held, 1)
     assert [item async for item in store.scan("open/")] == []
 

@@ -91,7 +91,7 @@ async def idle(gateway):
 
 async def sweep(gateway):
     await idle(gateway)
-    await gateway.gateway.sweep(after_outage=False)
+    await gateway.gateway.sweep()
     await idle(gateway)
 
 
@@ -187,13 +187,14 @@ async def test_an_event_is_given_up_after_a_day(gateway, receiver, store, clock,
     assert caplog.text.count("is given up: http_500") == 2
 
 
-async def test_a_hanging_receiver_delays_no_call_or_sweep_and_gets_few_requests(gateway, receiver):
+async def test_a_hanging_receiver_delays_no_call_or_sweep_and_gets_few_requests(gateway, receiver, clock):
     receiver.hangs = True
     async with asyncio.timeout(webhook.TIMEOUT_SECONDS - 1):
         calls = [await gateway.call(WRITE, {"n": n}) for n in range(outbox.MAX_IN_FLIGHT + 3)]
         await approve(gateway, calls[0])
         assert (await gateway.ended(calls[0]))["status"] == "completed"
-        await gateway.gateway.sweep(after_outage=True)
+        clock.ahead = webhook.TIMEOUT_SECONDS + 1
+        await gateway.gateway.sweep()
         await eventually(lambda: len(receiver.tries) >= outbox.MAX_IN_FLIGHT)
     assert len(receiver.tries) == outbox.MAX_IN_FLIGHT
 
@@ -260,7 +261,7 @@ async def test_a_blocked_address_gets_nothing_and_the_doctor_says_so(launch, ser
 async def test_with_no_webhook_there_is_no_outbox(launch, server, store):
     gateway = await launch(server.entry(Tools=HELD), parts={"store": store})
     call = await gateway.call(WRITE)
-    await gateway.gateway.sweep(after_outage=True)
+    await gateway.gateway.sweep()
     assert "outbox/" not in store.scanned
     assert await items(store) == []
     assert (await gateway.gateway.ledger.read(call["id"])).value.events == ()

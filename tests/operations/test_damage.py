@@ -40,7 +40,7 @@ async def test_a_damaged_index_item_is_made_again(gateway, store, tmp_path, dama
     held = await gateway.call(IDEMPOTENT)
     (item,) = [item async for item in store.scan("open/")]
     damage(tmp_path / "state/store" / item.key)
-    await gateway.gateway.sweep(after_outage=False)
+    await gateway.gateway.sweep()
     assert [each.labels async for each in store.scan("open/")] == [item.labels]
     assert [call["id"] for call in (await gateway.get("approvals"))["calls"]] == [held["id"]]
 
@@ -53,7 +53,7 @@ async def test_a_damaged_record_is_passed_over_named_by_the_doctor_and_removed_i
     broken, sound = await gateway.call(tool, who=user(key="k")), await gateway.call(IDEMPOTENT)
     assert (await stored_items_check(gateway))["ok"]
     damage(tmp_path / "state/store/calls" / broken["id"])
-    await gateway.gateway.sweep(after_outage=True)
+    await gateway.gateway.sweep()
     await gateway.gateway.remove_old_records()
     assert [call["id"] for call in (await gateway.get("approvals"))["calls"]] == [sound["id"]]
     assert [call["id"] for call in (await gateway.get("admin/calls", ADMIN))["calls"]] == [sound["id"]]

@@ -163,7 +163,7 @@ async def test_a_stored_turn_whose_calls_could_not_be_started_is_not_lost(launch
     if then == "cancel":
         await gateway.send("DELETE", f"turns/{turn['id']}")
     if then != "reader":
-        await gateway.gateway.sweep(after_outage=False)
+        await gateway.gateway.sweep()
         await eventually(lambda: then == "cancel" or len(server.runs) == 2)
     ended = await gateway.get(f"turns/{turn['id']}", wait_seconds=50)
     assert ([call["status"] for call in ended["calls"]], len(server.runs)) == (
