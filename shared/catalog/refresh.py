@@ -62,6 +62,8 @@ class Snapshots:
         self._reading = asyncio.Lock()
         self._trusted_until = 0.0
         self._store_is_up = False  # Until it has answered.
+        self.store_error: StoreError | None = None
+        """Why the latest read or write of the snapshot failed, if it did. Work goes on from memory meanwhile."""
         self._flights: SingleFlight[None] = SingleFlight()
         self._refreshes = 0
         self._reported: set[str] = set()
@@ -90,10 +92,10 @@ class Snapshots:
             log.warning("The snapshot must be made again: %s", error)
             stored, is_readable = Stored(replace(self._index.snapshot, refreshed_at=0), error.etag, ()), False
         except StoreError as error:
-            self._store_is_up = False
+            self._store_is_up, self.store_error = False, error
             log.warning("The snapshot could not be read, so the copy in memory stays: %s", error)
             return
-        self._store_is_up = True
+        self._store_is_up, self.store_error = True, None
         if stored is not known:
             async with self._reading:
                 if self._stored is known:
@@ -250,7 +252,7 @@ class Snapshots:
                     over = self._stored = await self._documents.write(_NAME, index.snapshot, over)
                 is_stored = True
             except StoreError as error:
-                self._store_is_up = False
+                self._store_is_up, self.store_error = False, error
                 log.warning("The snapshot could not be written, so only this instance has it: %s", error)
         if self._stored is not over:
             raise Conflict

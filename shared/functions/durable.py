@@ -17,6 +17,7 @@ from durabletask.task import OrchestrationContext
 from ..calls.orchestration import ORCHESTRATOR, VERSION, Job, Verdict, orchestrate
 from ..gateway import Gateway
 from ..telemetry import log
+from .failures import reporting_failure
 
 START_SECONDS = 3
 PURGE_SECONDS = 300
@@ -91,6 +92,7 @@ def blueprint(gateway: Gateway) -> df.Blueprint:
         yield from orchestrate(context, cast("Job", job))
 
     @functions.activity_trigger(input_name="job")
+    @reporting_failure
     async def attempt_call(job: dict) -> dict:  # type: ignore[type-arg]
         verdict: Verdict = {"again_in": await gateway.runner.advance(job["call"], job["run"])}
         return cast("dict[str, Any]", verdict)

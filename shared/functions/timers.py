@@ -7,6 +7,7 @@ import azure.functions as func
 from ..catalog.refresh import tick_seconds
 from ..gateway import Gateway
 from .durable import DurableEngine
+from .failures import report_failure, reporting_failure
 
 
 def blueprint(gateway: Gateway, engine: DurableEngine) -> func.Blueprint:
@@ -14,20 +15,26 @@ def blueprint(gateway: Gateway, engine: DurableEngine) -> func.Blueprint:
     has_refreshed = False
 
     @functions.timer_trigger("timer", _every(settings.refresh_seconds))
+    @reporting_failure
     async def refresh_registry(timer: func.TimerRequest) -> None:
         nonlocal has_refreshed
         await gateway.snapshots.tick(force=not has_refreshed)  # A new process may have new settings.
         has_refreshed = True
+        if error := gateway.snapshots.store_error:
+            report_failure("refresh_registry", error)
 
     @functions.timer_trigger("timer", _every(4 * settings.lease_seconds))
     @partial(engine.attach, functions)
+    @reporting_failure
     async def sweep_calls(timer: func.TimerRequest) -> None:
-        await gateway.sweep()
+        if error := await gateway.sweep():
+            report_failure("sweep_calls", error)
 
     @functions.timer_trigger(
         "timer", "0 17 * * * *" if settings.retention_hours >= 1 else _every(settings.retention_hours * 3600)
     )
     @partial(engine.attach, functions)
+    @reporting_failure
     async def remove_old_records(timer: func.TimerRequest) -> None:
         await gateway.remove_old_records()
 
