@@ -29,5 +29,5 @@ class GatewayApp(df.DFApp):
         engine = durable.DurableEngine()
         self.gateway = Gateway(settings, engine, **parts)
         self.register_functions(http.blueprint(self.gateway, engine, ROUTES))
-        self.register_functions(durable.blueprint(self.gateway))
+        self.register_functions(durable.blueprint(self.gateway, engine))
         self.register_functions(timers.blueprint(self.gateway, engine))

@@ -5,7 +5,7 @@ import inspect
 import secrets
 from collections.abc import Awaitable, Callable, Generator
 from datetime import UTC, datetime
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, cast
 
 import azure.durable_functions as df
@@ -41,8 +41,11 @@ class DurableEngine:
         """
 
         @wraps(function)
-        async def attached(*, durable: str, **trigger: Any) -> Any:
-            self._binding = durable
+        async def attached(*arguments: Any, **trigger: Any) -> Any:
+            if arguments:  # The durable library calls an activity by position.
+                self._binding = arguments[-1]
+                return await function(*arguments[:-1])
+            self._binding = trigger.pop("durable")
             return await function(**trigger)
 
         # The worker matches parameters and their annotations with bindings.
@@ -83,7 +86,7 @@ class DurableEngine:
         return self._client
 
 
-def blueprint(gateway: Gateway) -> df.Blueprint:
+def blueprint(gateway: Gateway, engine: DurableEngine) -> df.Blueprint:
     functions = df.Blueprint()
 
     # The worker and the durable codec take no annotation here that is more exact than `dict`.
@@ -92,6 +95,7 @@ def blueprint(gateway: Gateway) -> df.Blueprint:
         yield from orchestrate(context, cast("Job", job))
 
     @functions.activity_trigger(input_name="job")
+    @partial(engine.attach, functions)  # An attempt can leave its call in need of a new orchestration.
     @reporting_failure
     async def attempt_call(job: dict) -> dict:  # type: ignore[type-arg]
         verdict: Verdict = {"again_in": await gateway.runner.advance(job["call"], job["run"])}

@@ -1,12 +1,14 @@
 """Loads function_app.py, from the current folder, in Microsoft's Python worker, and invokes each kind of trigger.
 
 It stands in for the host only in carrying messages: between the worker and Microsoft's durable backend.
+With `--only JOB FUNCTION...`, it invokes just those timers and activities, and gives an activity that job.
 It prints what happened, as JSON. It imports nothing of the project, so it runs against a deployment package too.
 """
 
 import asyncio
 import base64
 import json
+import logging.handlers
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +29,10 @@ PROTOS = SimpleNamespace(BindingInfo=SimpleNamespace(**{"in": 0, "out": 1, "inou
 
 def text(value):
     return Datum(value, "string")
+
+
+class InvocationFailed(Exception):
+    pass
 
 
 class Worker:
@@ -51,7 +57,8 @@ class Worker:
         ok, returned, _, _, trace = await native_invocation.invocation_request_native(
             "1", function.function_id, inputs, {}
         )
-        assert ok, trace
+        if not ok:
+            raise InvocationFailed(trace)
         self.invoked.add(name)
         return returned and returned.value
 
@@ -112,5 +119,23 @@ async def main(read, write, repeats="0"):
     print(json.dumps(report))
 
 
+async def only(job, *names):
+    worker, failed = Worker(), []
+    logging.getLogger().addHandler(logged := logging.handlers.BufferingHandler(10_000))
+    for name in names:
+        is_timer = "timer" in worker.functions[name].input_types
+        try:
+            await worker.invoke(name, Datum(json.dumps({"IsPastDue": False}) if is_timer else job, "json"))
+        except InvocationFailed:
+            failed.append(name)
+    async with grpc.aio.insecure_channel(worker.address) as channel:
+        found = await stubs.TaskHubSidecarServiceStub(channel).QueryInstances(pb.QueryInstancesRequest())
+    worker.backend.stop()
+    worker.server.stop(None)
+    audit = [json.loads(record.getMessage()) for record in logged.buffer if record.name == "tool_gateway.audit"]
+    started = [json.loads(state.input.value) for state in found.orchestrationState]
+    print(json.dumps({"failed": failed, "audit": audit, "started": started}))
+
+
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    asyncio.run(only(*sys.argv[2:]) if sys.argv[1] == "--only" else main(*sys.argv[1:]))
