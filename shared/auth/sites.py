@@ -9,6 +9,10 @@ from ..settings import Settings
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 
+_AZURE_HOSTS = "*.azurewebsites.net"
+"""For when Azure does not tell the app its name. No other site can rebind one of these: Microsoft keeps their DNS, and
+sends a request for each only to the app that owns it."""
+
 _PORT = re.compile(r":\d+$")
 
 
@@ -17,12 +21,16 @@ def own_hosts(settings: Settings) -> Collection[str]:
     if settings.local:
         return LOOPBACK_HOSTS
     named = (urlsplit(audience).hostname for audience in settings.audience if audience.startswith("https://"))
-    return [host.lower() for host in (settings.website_host, *named) if host]
+    return [host.lower() for host in (settings.website_host or _AZURE_HOSTS, *named) if host]
 
 
 def refuse_other_sites(headers: Mapping[str, str], hosts: Collection[str] = LOOPBACK_HOSTS) -> None:
     host = headers.get("host", "").lower()
-    if host and _PORT.sub("", host) not in hosts:
+    if host and not _is_among(_PORT.sub("", host), hosts):
         raise Problem("forbidden", f"The Host header must be one of this gateway's own names: {', '.join(hosts)}.")
     if "origin" in headers and headers["origin"].lower() not in (f"http://{host}", f"https://{host}"):
         raise Problem("forbidden", "Requests from other web sites are refused.")
+
+
+def _is_among(name: str, hosts: Collection[str]) -> bool:
+    return name in hosts or (_AZURE_HOSTS in hosts and name.endswith(_AZURE_HOSTS.removeprefix("*")))

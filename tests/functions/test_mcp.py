@@ -172,6 +172,23 @@ def test_on_azure_host_and_origin_must_be_the_gateways_own():
             refuse_other_sites(headers, hosts)
 
 
+def test_without_website_hostname_azures_own_names_are_served_and_other_sites_are_not():
+    hosts = own_hosts(load_settings(DEPLOYED))
+    for host in ("app.azurewebsites.net", "app-a1b2.eastus2-01.azurewebsites.net:443"):
+        refuse_other_sites({"host": host, "origin": f"https://{host}"}, hosts)
+    for headers in (
+        {"host": "example.com", "origin": "https://example.com"},
+        {"host": "notazurewebsites.net"},
+        {"host": "app.azurewebsites.net.example.com"},
+        {"host": "app.azurewebsites.net", "origin": "https://other.azurewebsites.net"},
+    ):
+        with pytest.raises(Problem):
+            refuse_other_sites(headers, hosts)
+    named = own_hosts(load_settings(DEPLOYED | {"WEBSITE_HOSTNAME": "app.azurewebsites.net"}))
+    with pytest.raises(Problem):
+        refuse_other_sites({"host": "other.azurewebsites.net"}, named)
+
+
 async def test_a_held_call_is_a_task_for_its_owner_alone_and_outlives_a_restart(launch, server):
     async def ended():
         return (got := await rpc(gateway, "tasks/get", tasks=True, taskId=task["taskId"]))[
