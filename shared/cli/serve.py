@@ -7,7 +7,7 @@ import signal
 import sys
 import tempfile
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -103,21 +103,7 @@ async def _serve(settings: Settings, port: int, roles: list[str], durable_port: 
     app = GatewayApp(settings)
     settle_memory()
     sys.setswitchinterval(0.0005)  # The durable backend and the folder store have threads, which a busy loop starves.
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-
-    def drain() -> None:
-        print(
-            f"Finishing the calls under way, for up to {DRAIN_SECONDS} s. Signal again to stop at once.",
-            file=sys.stderr,
-        )
-        stop.set()
-        for each in (signal.SIGINT, signal.SIGTERM):
-            loop.remove_signal_handler(each)
-            signal.signal(each, signal.SIG_DFL)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        with suppress(RuntimeError):  # Windows has no such handlers; there, Ctrl+C cancels this task.
-            loop.add_signal_handler(number, drain)
+    stop = _stop_on_signal(DRAIN_SECONDS)
     try:
         async with run_host(app, port=port, roles=roles, durable_port=durable_port, fallback=serve_page) as host:
             gateway_url.set_result(host.url or GATEWAY_URL)
@@ -127,6 +113,27 @@ async def _serve(settings: Settings, port: int, roles: list[str], durable_port: 
         raise SettingsError(f"port {port} cannot be used: {error.strerror}. Choose another with --port") from None
     finally:
         await app.gateway.close()
+
+
+def _stop_on_signal(drain_seconds: float) -> asyncio.Event:
+    """Set by the first Ctrl+C or SIGTERM; a second ends the process. Windows' loop has no `add_signal_handler`."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    numbers = (signal.SIGINT, signal.SIGTERM)
+
+    def drain() -> None:
+        message = f"Finishing the calls under way, for up to {drain_seconds} s. Press Ctrl+C to stop at once."
+        print(message, file=sys.stderr)
+        stop.set()
+
+    def on_signal(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(drain)
+
+    for number in numbers:
+        signal.signal(number, on_signal)
+    return stop
 
 
 def _audit_to_terminal() -> None:

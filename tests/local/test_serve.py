@@ -1,6 +1,8 @@
 """`tool-gateway serve`, as a process."""
 
+import asyncio
 import json
+import signal
 import subprocess
 import sys
 
@@ -10,7 +12,7 @@ from shared.local import demo
 
 from ..support import scripted as do
 from ..support.harness import Api, eventually, user
-from ..support.processes import clean_environment, free_port, gateway_process, in_thread
+from ..support.processes import Process, clean_environment, free_port, gateway_process, in_thread
 from ..support.programs import ROOT
 from ..support.scripted import READ, WRITE
 
@@ -86,3 +88,29 @@ async def test_a_second_demo_in_one_folder_leaves_the_first_alone(stack, tmp_pat
         assert "Another demo" in second.output
     async with Api(first.url) as api:
         assert (await api.call("get_pipeline", who={}))["status"] == "completed"
+
+
+WITHOUT_POSIX = """
+import asyncio, sys
+del asyncio.SelectorEventLoop.add_signal_handler, asyncio.SelectorEventLoop.remove_signal_handler
+sys.modules["resource"] = None
+import shared.cli
+shared.cli.main()
+"""
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+async def test_ctrl_c_drains_and_then_stops_on_a_loop_without_signal_handlers(server, stack, presses):
+    """Windows has no such handlers, and no `resource`."""
+    command = [sys.executable, "-c", WITHOUT_POSIX, "serve", "--port", 0]
+    env = {"MCP_SERVERS": json.dumps([server.entry()])}
+    process = await in_thread(stack, Process(command, r"Tool gateway ready: (.+)\n", env))
+    api, gate = await stack.enter_async_context(Api(process.url)), asyncio.Event()
+    server.script.append(do.after(gate))
+    await api.call(WRITE, wait_seconds=0)
+    await eventually(lambda: server.runs)
+    process.popen.send_signal(signal.SIGINT)
+    await eventually(lambda: "Finishing" in process.output, 10)
+    gate.set() if presses == 1 else process.popen.send_signal(signal.SIGINT)
+    assert await asyncio.to_thread(process.popen.wait) == (0 if presses == 1 else -signal.SIGINT)
+    assert ('"outcome":"completed"' in process.output) == (presses == 1)

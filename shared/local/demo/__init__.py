@@ -79,7 +79,14 @@ def in_background(gateway_url: Future[str] | None = None) -> Iterator[str]:
     package = Path(__file__).parents[2]
     command = [sys.executable, "-m", f"{__name__}.servers"]
     with subprocess.Popen(
-        command, cwd=package.parent, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+        command,
+        cwd=package.parent,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        # Ctrl+C must not reach them while the gateway finishes its calls: this for POSIX, and the flag for Windows.
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     ) as process:
         assert process.stdout
         url = process.stdout.readline().strip()
