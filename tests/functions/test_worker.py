@@ -62,4 +62,4 @@ async def test_an_activity_starts_an_orchestration_on_a_worker_that_has_run_noth
     job = json.dumps({"call": call["id"], "run": 0})
     report = await run_in_worker(server, tmp_path / "state", arguments=["--only", job, "attempt_call"])
     assert report["failed"] == []
-    assert [started["call"] for started in report["started"]] == [call["id"]]
+    assert report["started"] == [call["id"]]

@@ -133,7 +133,7 @@ async def only(job, *names):
     worker.backend.stop()
     worker.server.stop(None)
     audit = [json.loads(record.getMessage()) for record in logged.buffer if record.name == "tool_gateway.audit"]
-    started = [json.loads(state.input.value) for state in found.orchestrationState]
+    started = [state.instanceId.partition("-")[0] for state in found.orchestrationState]
     print(json.dumps({"failed": failed, "audit": audit, "started": started}))
 
 
