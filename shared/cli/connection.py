@@ -46,6 +46,16 @@ class Target:
             user = User("operator@localhost", "Gateway.Admin", self.region, self.workspace)
         return Client(self.url, credential, scope, user=user, patience=_RESEND_SECONDS)
 
+    def headers(self) -> dict[str, str]:
+        """Who is calling, for a request that the client has no method for."""
+        from ..client import User
+
+        headers = User(self.user or "", self.roles, self.region, self.workspace, manager=self.manager).headers()
+        credential, scope = self.sign_in()
+        if credential and scope:
+            headers["Authorization"] = f"Bearer {credential.get_token(scope)[0]}"
+        return headers
+
     def sign_in(self) -> "tuple[Credential | None, str | None]":
         """`GATEWAY_TOKEN` if it is set; else the Azure CLI's login, if the gateway wants a token."""
         from ..client import GatewayError

@@ -23,7 +23,7 @@ def smoke(
     arguments: Annotated[str, typer.Option(help="Its arguments, as JSON.")] = "{}",
     wait: Annotated[float, typer.Option(min=0, max=200, help="Seconds to allow the durable call.")] = _DURABLE_SECONDS,
 ) -> None:
-    """Check a gateway end to end: health, a refusal, a listing, and one read both inline and durable."""
+    """Check a gateway end to end: health, a refusal, a listing, /mcp, and one read both inline and durable."""
     import httpx
 
     from ..client import GatewayError
@@ -51,6 +51,15 @@ def smoke(
         _expect(all(each["effect"] == "read" for each in named), f"{tool} is not a read, so it will not be called")
         return f"{len(listed.tools)} tools{down}"
 
+    def mcp() -> str:
+        message = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+        headers = target.headers() | {"Accept": "application/json"}
+        response = httpx.post(f"{url}/mcp", json=message, headers=headers, timeout=60)
+        _expect(response.status_code == 200, f"HTTP {response.status_code}: {response.text[:300]}")
+        tools = response.json().get("result", {}).get("tools")
+        _expect(bool(tools), f"it listed no tools: {response.text[:300]}")
+        return f"{len(tools)} tools"
+
     def call(durable: bool) -> str:
         made = client.request(
             "POST", "calls", body | {"durable": durable, "wait_seconds": min(wait, 25) if durable else 25}
@@ -68,6 +77,7 @@ def smoke(
         "health": health,
         "refusal": refusal,
         "listing": listing,
+        "mcp": mcp,
         "inline call": lambda: call(False),
         "durable call": lambda: call(True),
     }

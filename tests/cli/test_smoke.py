@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from shared.functions.routes import mcp
+
 from ..support import scripted as do
 from ..support.scripted import READ, WRITE
 
@@ -34,3 +36,8 @@ async def test_it_names_the_step_that_is_broken(launch, server, entra, smoke):
     await gateway.stop()
     assert await smoke(gateway) == "health"
     assert [run.params["name"] for run in server.runs] == [READ]
+
+
+async def test_it_fails_if_mcp_does_not_know_the_gateways_name(launch, server, entra, smoke, monkeypatch):
+    monkeypatch.setattr(mcp, "own_hosts", lambda settings: ["tools.example.com"])
+    assert await smoke(await launch(server.entry(), **entra.settings)) == "mcp"
