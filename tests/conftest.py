@@ -39,6 +39,38 @@ sys.addaudithook(_loopback_only)
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 
+_SLOW_SECONDS = 600
+_SLOW_FIXTURES = {"azurite", "cosmos_process"}
+_SLOW_PATHS = (
+    "calls/test_legacy_questions.py",
+    "calls/test_proof.py",
+    "calls/test_questions.py",
+    "calls/test_quotas.py",
+    "calls/test_rounds.py",
+    "calls/test_tasks.py",
+    "catalog/test_search.py",
+    "cli/console/",
+    "conformance/",
+    "functions/test_mcp.py",
+    "functions/test_mcp_questions.py",
+    "functions/test_mcp_sessions.py",
+    "functions/test_mcp_shapes.py",
+    "functions/test_openapi.py",
+    "infra/",
+    "relay/test_relay.py",
+    "test_chaos.py",
+    "upstream/test_real_servers.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """Tests that are long, or may first have to install a program, get more time, unless they name their own."""
+    for item in items:
+        is_slow = item.nodeid.removeprefix("tests/").startswith(_SLOW_PATHS) or _SLOW_FIXTURES & set(item.fixturenames)
+        if is_slow and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(_SLOW_SECONDS))
+
+
 @pytest.fixture
 async def stack():
     async with AsyncExitStack() as stack:
