@@ -146,6 +146,11 @@ def redis_server():
     return conda_environment("redis", "redis-server=8.8") / "redis-server"
 
 
+def actionlint():
+    """With shellcheck beside it, which it runs on each step's script."""
+    return conda_environment("actionlint", "actionlint=1.7", "shellcheck") / "actionlint"
+
+
 def conda_environment(name, *packages):
     conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), "micromamba")
 
@@ -226,6 +231,7 @@ PROGRAMS = [
     release_python,
     conda_programs,
     redis_server,
+    actionlint,
     search_model,
     *(partial(framework_python, name) for name in FRAMEWORKS),
 ]
