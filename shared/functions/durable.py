@@ -34,7 +34,7 @@ class DurableEngine:
         self._client: df.DurableFunctionsClient | None = None
         self._client_binding = ""
 
-    def attach(self, blueprint: func.Blueprint, function: Callable[..., Awaitable[Any]]) -> Any:
+    def attach(self, blueprint: func.Blueprint | df.Blueprint, function: Callable[..., Awaitable[Any]]) -> Any:
         """Give a function the durable binding, so that what it calls can use this engine.
 
         The binding comes as text: `durable_client_input` would open a channel on every invocation.

@@ -20,7 +20,7 @@ def is_due(schedule: str, moment: datetime) -> bool:
 
 
 async def keep_firing(function: Function, has_fired: asyncio.Event) -> None:
-    """Once at the start, so that `serve` has its tools when it is ready, and then on schedule. Firings never overlap."""
+    """Once at the start, so that `serve` is ready with its tools, and then on schedule. Firings never overlap."""
     await _fire(function)
     has_fired.set()
     second = int(time.time())

@@ -1,7 +1,7 @@
 """Azure logs nothing for a timer or an activity that fails, so the app does."""
 
 import json
-from contextlib import suppress
+from contextlib import nullcontext
 
 import pytest
 from azure.functions.timer import TimerRequest
@@ -50,7 +50,7 @@ async def test_with_the_store_down_each_run_leaves_one_record(invoke, store, aud
     assert audit(EVENT) == []
     store.is_down = True
     # The refresh goes on from memory, and the others fail.
-    with suppress() if name == "refresh_registry" else pytest.raises(StoreError):
+    with nullcontext() if name == "refresh_registry" else pytest.raises(StoreError):
         await invoke(name)
     assert audit(EVENT) == [failure(name)]
     store.is_down = False
