@@ -233,7 +233,7 @@ async def test_a_call_that_was_written_by_a_process_that_never_heard_so_is_annou
 
 
 async def test_after_a_kill_the_event_still_arrives(server, receiver, stack, tmp_path):
-    env = {"MCP_SERVERS": json.dumps([server.entry(Tools=HELD)]), **receiver.env}
+    env = {"MCP_SERVERS": json.dumps([server.entry(Tools=HELD)]), "GATEWAY_LEASE_SECONDS": "1", **receiver.env}
     process = await in_thread(stack, gateway_process(env=env, cwd=tmp_path))
     receiver.hangs = True
     async with Api(process.url) as api:

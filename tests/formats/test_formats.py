@@ -85,7 +85,11 @@ async def test_a_gateway_carries_on_from_the_samples(samples, launch, server, tm
         Pinned=True, AllowedHeaders="X-Call", Headers={"X-Key": "{{user.KEY}}"}, Tools={UNKNOWN: {"Approval": "user"}}
     )
     gateway = await launch(
-        entry, parts=a_minute_later, GATEWAY_SECRET_KEY="the key of the samples", GATEWAY_RETENTION_HOURS=10**6
+        entry,
+        parts=a_minute_later,
+        GATEWAY_SECRET_KEY="the key of the samples",
+        GATEWAY_RETENTION_HOURS=10**6,
+        GATEWAY_LEASE_SECONDS=2,
     )
     (held,) = (await gateway.get("approvals"))["calls"]
     await gateway.send("POST", f"calls/{held['id']}/approval", json={"approved": True})

@@ -143,7 +143,7 @@ async def test_it_goes_on_after_a_restart_even_if_nobody_woke_it(gateway, author
     async def crash(*_):
         pass
 
-    call = await waiting(gateway)
+    call = await waiting(await gateway.restart(GATEWAY_LEASE_SECONDS="1"))
     monkeypatch.setattr("shared.functions.routes.sign_ins.after_sign_in", crash)
     await authorization.finish(gateway, SELLER, link_of(call))
     await gateway.restart()
