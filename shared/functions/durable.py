@@ -5,7 +5,7 @@ import inspect
 import secrets
 from collections.abc import Awaitable, Callable, Generator
 from datetime import UTC, datetime
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, cast
 
 import azure.durable_functions as df
@@ -17,6 +17,7 @@ from durabletask.task import OrchestrationContext
 from ..calls.orchestration import ORCHESTRATOR, VERSION, Job, Verdict, orchestrate
 from ..gateway import Gateway
 from ..telemetry import log
+from .failures import reporting_failure
 
 START_SECONDS = 3
 PURGE_SECONDS = 300
@@ -33,15 +34,18 @@ class DurableEngine:
         self._client: df.DurableFunctionsClient | None = None
         self._client_binding = ""
 
-    def attach(self, blueprint: func.Blueprint, function: Callable[..., Awaitable[Any]]) -> Any:
+    def attach(self, blueprint: func.Blueprint | df.Blueprint, function: Callable[..., Awaitable[Any]]) -> Any:
         """Give a function the durable binding, so that what it calls can use this engine.
 
         The binding comes as text: `durable_client_input` would open a channel on every invocation.
         """
 
         @wraps(function)
-        async def attached(*, durable: str, **trigger: Any) -> Any:
-            self._binding = durable
+        async def attached(*arguments: Any, **trigger: Any) -> Any:
+            if arguments:  # The durable library calls an activity by position.
+                self._binding = arguments[-1]
+                return await function(*arguments[:-1])
+            self._binding = trigger.pop("durable")
             return await function(**trigger)
 
         # The worker matches parameters and their annotations with bindings.
@@ -82,7 +86,7 @@ class DurableEngine:
         return self._client
 
 
-def blueprint(gateway: Gateway) -> df.Blueprint:
+def blueprint(gateway: Gateway, engine: DurableEngine) -> df.Blueprint:
     functions = df.Blueprint()
 
     # The worker and the durable codec take no annotation here that is more exact than `dict`.
@@ -91,6 +95,8 @@ def blueprint(gateway: Gateway) -> df.Blueprint:
         yield from orchestrate(context, cast("Job", job))
 
     @functions.activity_trigger(input_name="job")
+    @partial(engine.attach, functions)  # An attempt can leave its call in need of a new orchestration.
+    @reporting_failure
     async def attempt_call(job: dict) -> dict:  # type: ignore[type-arg]
         verdict: Verdict = {"again_in": await gateway.runner.advance(job["call"], job["run"])}
         return cast("dict[str, Any]", verdict)
