@@ -26,6 +26,7 @@ AZURE_CLI_CLIENT_ID = "04b07795-8ddb-461a-bbee-02f9e1bf7b46"
 SCOPE = "Gateway.Use"
 ROLES = {"Gateway.ActAsUser": ["Application"], "Gateway.Admin": ["User", "Application"]}
 KEY_NAME = "gateway-secret-key"
+MIN_KEY_CHARS = 16
 
 # A new role on the vault can take ten minutes to work.
 REFERENCE_CHECKS = 30
@@ -129,6 +130,8 @@ def postprovision(variables: Variables) -> None:
     url = f"{resource_id(variables, 'Microsoft.KeyVault/vaults', 'GATEWAY_VAULT_NAME')}/secrets"
     if KEY_NAME not in [each["name"].lower() for each in listed(f"{url}?api-version=2023-07-01")]:
         given = variables.get("GATEWAY_SECRET_KEY", "").strip()
+        if given and (len(given) < MIN_KEY_CHARS or "," in given):
+            raise Failure(f"GATEWAY_SECRET_KEY must be one key of at least {MIN_KEY_CHARS} characters, or be unset.")
         rest("PUT", f"{url}/{KEY_NAME}?api-version=2023-07-01", {"properties": {"value": given or new_key()}})
         print("Stored GATEWAY_SECRET_KEY as the sealing key." if given else "Made the sealing key.")
     elif variables.get("GATEWAY_SECRET_KEY"):
@@ -152,20 +155,25 @@ def references_url(variables: Variables, action: str = "") -> str:
     return f"{app}/config/configreferences/appsettings{action}?api-version=2022-03-01"
 
 
-def reference_statuses(variables: Variables) -> dict[str, str]:
-    """By the setting's name. Azure answers in one of two forms."""
+def reference_statuses(variables: Variables, key_version: str | None = None) -> dict[str, str]:
+    """By the setting's name. A reference to an earlier version of the sealing key is resolved too, but will not do."""
     answer = rest("GET", references_url(variables))
-    if "value" in answer:
-        return {each["name"]: each["properties"]["status"] for each in answer["value"]}
-    return {name: each["status"] for name, each in (answer["properties"].get("keyToReferenceStatuses") or {}).items()}
+    if "value" in answer:  # Azure answers in one of two forms.
+        references = {each["name"]: each["properties"] for each in answer["value"]}
+    else:
+        references = answer["properties"].get("keyToReferenceStatuses") or {}
+    statuses = {name: each["status"] for name, each in references.items()}
+    if key_version and references.get("GATEWAY_SECRET_KEY", {}).get("activeVersion") not in (None, "", key_version):
+        statuses["GATEWAY_SECRET_KEY"] = "still an earlier version"
+    return statuses
 
 
-def refresh(variables: Variables) -> None:
+def refresh(variables: Variables, key_version: str | None = None) -> None:
     """Have the app fetch its secrets again, and wait until it can read them all."""
     for _ in range(REFERENCE_CHECKS):
         rest("POST", references_url(variables, "/refresh"))
         time.sleep(SECONDS_BETWEEN_CHECKS)
-        statuses = reference_statuses(variables)
+        statuses = reference_statuses(variables, key_version)
         if not statuses:
             print("Azure does not say whether the app can read its secrets. The smoke test will show it.")
             return
@@ -199,7 +207,7 @@ def rotate_key(variables: Variables, step: str, now: bool) -> None:
         keys = {"add": [*keys, new_key()], "promote": keys[::-1], "retire": keys[:1]}[step]
         with private_file(",".join(keys)) as path:
             az("keyvault", "secret", "set", *which, "--file", str(path), "--tags", f"step={step}")
-    refresh(variables)
+    refresh(variables, az("keyvault", "secret", "show", *which)["id"].rpartition("/")[2])
     # A running worker has the old keys in its environment. A change of settings replaces every instance.
     since = int(time.time())
     az("functionapp", "config", "appsettings", "set", "--ids", app, "--settings", f"SEALING_KEY_CHANGED_AT={since}")
@@ -341,6 +349,13 @@ def consent(app: Any, api_client_id: str, scope: str) -> None:
         rest("PATCH", f"{GRAPH}/oauth2PermissionGrants/{given['id']}", {"scope": f"{given['scope']} {scope}"})
 
 
+def an_id(text: str) -> str:
+    """An empty one, as from a shell's unset variable, would stand for the gateway's own."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return text
+
+
 def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(description=__doc__)
     commands = root.add_subparsers(required=True, metavar="command")
@@ -352,10 +367,10 @@ def parser() -> argparse.ArgumentParser:
     steps[register].add_argument("--client", action="append", default=[], help=f"A client id to authorize for {SCOPE}.")
     steps[grant].add_argument("role")
     direction = steps[grant].add_mutually_exclusive_group(required=True)
-    direction.add_argument("--to", help="The object id of a user, a group or an identity.")
-    direction.add_argument("--on", help="The server's client id.")
+    direction.add_argument("--to", type=an_id, help="The object id of a user, a group or an identity.")
+    direction.add_argument("--on", type=an_id, help="The server's client id.")
     steps[delegate].add_argument("scope")
-    steps[delegate].add_argument("--on", required=True, help="The server's client id.")
+    steps[delegate].add_argument("--on", type=an_id, required=True, help="The server's client id.")
     steps[rotate_key].add_argument("step", choices=ROTATION)
     steps[rotate_key].add_argument("--now", action="store_true", help="Do not wait. What is not resealed yet is lost.")
     return root

@@ -86,11 +86,13 @@ def test_only_the_branchs_own_history_can_be_deployed(run_step, tmp_path):
         return subprocess.check_output(["git", *identity, *arguments], cwd=tmp_path, text=True).strip()
 
     git("init", "--quiet")
-    for tag in ("earlier", "current", "unmerged"):
+    for tag in ("earlier", "within-a-pull-request", "reviewed", "unmerged"):
         git("commit", "--quiet", "--allow-empty", "--message", tag)
         git("tag", tag)
-    git("checkout", "--quiet", "current")
-    for ref in ("unmerged", "missing", "--all", "earlier; true"):
+    git("checkout", "--quiet", "earlier")
+    git("merge", "--quiet", "--no-ff", "--no-edit", "reviewed")
+    git("tag", "current")
+    for ref in ("unmerged", "within-a-pull-request", "missing", "--all", "earlier; true"):
         assert run_step("Choose the code", REF=ref).returncode == 1
     for ref in ("", "earlier"):
         assert run_step("Choose the code", REF=ref).returncode == 0

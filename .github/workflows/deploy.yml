@@ -30,6 +30,7 @@ defaults:
 
 jobs:
   deploy:
+    if: github.ref == 'refs/heads/main'
     runs-on: ${{ vars.DEPLOY_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 60
     environment: ${{ inputs.environment }}
@@ -55,8 +56,8 @@ jobs:
           REF: ${{ inputs.ref }}
         run: |
           if ! commit=$(git rev-parse --verify --quiet --end-of-options "${REF:-HEAD}^{commit}") ||
-            ! git merge-base --is-ancestor "$commit" HEAD; then
-            echo "::error::The ref must be a commit or a tag in this branch's history."
+            ! grep --quiet --line-regexp "$commit" <(git rev-list --first-parent HEAD); then
+            echo "::error::The ref must be a commit or a tag that this branch has been at."
             exit 1
           fi
           echo "commit=$commit" >> "$GITHUB_OUTPUT"

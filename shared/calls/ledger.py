@@ -169,14 +169,14 @@ class Ledger:
 
     async def sweep(self) -> StoreError | None:
         """Recover the open calls that nobody is asking about. Goes on past one that fails, and returns its error."""
-        failure = None
+        failures: list[StoreError] = []
         for folder in (OPEN_RUNNING, OPEN_APPROVALS, OPEN_APPROVALS_IN_FORMAT_1):
-            async for stored in self._index.due(folder):
+            async for stored in self._index.due(folder, failures):
                 try:
                     await self.recover(stored)
                 except StoreError as error:
-                    failure = error
-        return failure
+                    failures.append(error)
+        return failures[0] if failures else None
 
     async def held_for(self, caller: Caller) -> list[Record]:
         """The calls whose labels say that this caller could approve them. No other record is read."""

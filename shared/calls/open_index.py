@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ..errors import Problem
-from ..store import ANY, Conflict, Documents, Kind, Listed, Store, Stored, StoreError, WriteInDoubt
+from ..store import ANY, Conflict, Documents, Kind, Listed, Store, Stored, StoreError, Unreadable, WriteInDoubt
 from ..telemetry import log
 from .listing import Filing
 
@@ -87,11 +87,16 @@ class OpenIndex[T: Openable]:
         with suppress(StoreError):  # A scan removes what is left.
             await self._store.delete(self._place_of(value).folder + value.id)
 
-    def due(self, folder: str) -> AsyncIterator[Stored[T]]:
-        return self.scan(folder, lambda labels: float(labels["due"]) <= self._clock())
+    def due(self, folder: str, failures: list[StoreError]) -> AsyncIterator[Stored[T]]:
+        return self.scan(folder, lambda labels: float(labels["due"]) <= self._clock(), failures)
 
-    async def scan(self, folder: str, wanted: Callable[[Mapping[str, str]], bool]) -> AsyncIterator[Stored[T]]:
-        """The open documents whose labels are wanted. An item that has no labels is read, and gets them."""
+    async def scan(
+        self, folder: str, wanted: Callable[[Mapping[str, str]], bool], failures: list[StoreError] | None = None
+    ) -> AsyncIterator[Stored[T]]:
+        """The open documents whose labels are wanted. An item that has no labels is read, and gets them.
+
+        One that cannot be read is passed over. If that is the store's fault, its error is added to `failures`.
+        """
         async for item in self._store.scan(folder):
             if "user" in item.labels and not wanted(item.labels):
                 continue
@@ -99,6 +104,8 @@ class OpenIndex[T: Openable]:
                 stored = await self._read(item.key.rpartition("/")[2])
             except StoreError as error:
                 log.warning("%s is passed over for now: %s", item.key, error)
+                if failures is not None and not isinstance(error, Unreadable):
+                    failures.append(error)
                 continue
             with suppress(Conflict, StoreError):
                 await self._mend(item, stored)

@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
 from .contents import VALUES, Contents
-from .documents import Documents, Kind
-from .interface import Conflict, Listed, Store, StoreError
+from .documents import Documents, Kind, Unreadable
+from .interface import Conflict, Listed, Store
 from .sealing import Sealer, SealError
 
 
@@ -14,18 +14,19 @@ async def reseal_documents[T: Kind](
 ) -> None:
     """Seal each document of one kind with the current key.
 
-    What cannot be read, or changes meanwhile, is left for the next time.
+    What is damaged, or changes meanwhile, is left for the next time. A failure of the store is raised, since an
+    operator who hears of none will retire the old key.
     """
     async for item in _stale(store, sealer, documents.folder):
         name = item.key.removeprefix(documents.folder)
-        with suppress(Conflict, StoreError):
+        with suppress(Conflict, Unreadable):
             if stored := await documents.read(name):
                 await documents.rewrite(name, await resealed(name, stored.value), stored, item)
 
 
 async def reseal_values(store: Store, contents: Contents) -> None:
     async for item in _stale(store, contents.sealer, VALUES):
-        with suppress(Conflict, StoreError, SealError):
+        with suppress(Conflict, SealError):
             await contents.reseal(item)
 
 

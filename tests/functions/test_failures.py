@@ -87,3 +87,27 @@ async def test_the_record_has_the_errors_type_and_not_its_text(app, invoke, audi
 def test_an_alerts_query_names_the_event():
     sources = [path.read_text() for path in (ROOT / "infra").rglob("*.bicep")]
     assert any(EVENT in source for source in sources if "Microsoft.Insights/scheduledQueryRules" in source)
+
+
+async def test_a_sweep_that_cannot_read_a_call_leaves_one_record(launch, server, invoke, store, audit):
+    async def get(key, known=None):
+        return await (refuse(key, None) if key.startswith("calls/") else usual(key, known))
+
+    gateway = await launch(server.entry(), parts={"roles": ["http", "backend"]}, GATEWAY_LEASE_SECONDS=0.001)
+    await gateway.call(WRITE, wait_seconds=0)
+    await gateway.stop()
+    usual, store.get = store.get, get
+    await invoke("sweep_calls")
+    assert audit(EVENT) == [failure("sweep_calls")]
+
+
+async def test_a_call_that_cannot_be_resealed_fails_the_timer_so_that_no_key_is_retired(launch, server, store):
+    gateway = await launch(server.entry(), GATEWAY_SECRET_KEY="a" * 32)
+    await gateway.call(WRITE)
+    await gateway.stop()
+    rotated = await launch(
+        parts={"store": store, "roles": ["http", "backend"]}, GATEWAY_SECRET_KEY=f"{'b' * 32},{'a' * 32}"
+    )
+    store.before_put = refuse
+    with pytest.raises(StoreError):
+        await rotated.gateway.remove_old_records()

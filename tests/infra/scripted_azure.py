@@ -5,6 +5,7 @@ It keeps what the commands change, and refuses what Azure is documented to refus
 
 import json
 import sys
+import zlib
 from pathlib import Path
 
 state_file, program, *arguments = sys.argv[1:]
@@ -12,6 +13,10 @@ state = json.loads(Path(state_file).read_text())
 command = " ".join(arguments)
 GRAPH = "https://graph.microsoft.com/v1.0/"
 GROUP = "/subscriptions/sub/resourceGroups/group/providers/"
+
+
+def version_of(value):
+    return f"{zlib.crc32(value.encode()):08x}"
 
 
 def option(name):
@@ -41,7 +46,9 @@ def resource_manager(method, url, body):
                 state["fetched"] = {name: secret["value"] for name, secret in state["secrets"].items()}
         case "GET", ["Microsoft.Web", "sites", "app", "config", "configreferences", "appsettings"]:
             statuses = {
-                setting: {"status": "Resolved" if name in state["fetched"] else "SecretNotFound"}
+                setting: {"status": "Resolved", "activeVersion": version_of(state["fetched"][name])}
+                if name in state["fetched"]
+                else {"status": "SecretNotFound"}
                 for setting, name in state["references"].items()
             }
             if state["form"] == "list":
@@ -92,7 +99,7 @@ def az():
         case ["provider", "register", *_]:
             state["providers"].append(option("--namespace"))
         case ["keyvault", "secret", "show", *_]:
-            return key
+            return key | {"id": f"https://vault.example.com/secrets/key/{version_of(key['value'])}"}
         case ["keyvault", "secret", "set", *_]:
             key.update(value=Path(option("--file")).read_text(), tags=tags())
             return key

@@ -208,7 +208,11 @@ def test_no_deployment_writes_the_sealing_key_and_any_kind_of_deployer_may():
 
 def test_the_template_has_every_output_that_the_script_needs():
     needed = set(re.findall(r'"(GATEWAY_\w+)"', (ROOT / "infra/configure.py").read_text()))
-    assert needed - compiled("prod")[1]["outputs"].keys() == {"GATEWAY_AUDIENCE", "GATEWAY_CLIENT_ID"}
+    assert needed - compiled("prod")[1]["outputs"].keys() == {
+        "GATEWAY_AUDIENCE",
+        "GATEWAY_CLIENT_ID",
+        "GATEWAY_SECRET_KEY",
+    }
 
 
 async def test_the_signing_keys_need_no_token_where_the_rest_does(launch, entra, server):

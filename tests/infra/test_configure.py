@@ -267,3 +267,23 @@ def test_without_azd_the_shells_variables_serve_and_a_missing_one_is_named(deplo
     monkeypatch.delenv("GATEWAY_APP_NAME")
     assert run("refresh") == 1
     assert "GATEWAY_APP_NAME is not set" in capsys.readouterr().err
+
+
+def test_a_rotation_stops_while_the_app_still_has_the_earlier_version(deployed):
+    deployed.set(denied_refreshes=99)
+    assert run("rotate-key add") == 1
+    assert run("rotate-key promote --now") == 1
+
+
+@pytest.mark.parametrize("given", ["short", f"{'a' * 32},{'b' * 32}"])
+def test_a_first_key_that_could_not_be_used_or_rotated_is_not_stored(azure, monkeypatch, given):
+    monkeypatch.setenv("GATEWAY_SECRET_KEY", given)
+    assert run("postprovision") == 1
+    assert KEY_NAME not in azure["secrets"]
+
+
+@pytest.mark.parametrize("option", ["--to", "--on"])
+def test_an_empty_id_as_from_an_unset_variable_grants_nothing(deployed, option):
+    assert run("register") == 0
+    with pytest.raises(SystemExit):
+        configure.main(["grant", "Gateway.Admin", option, ""])
