@@ -1,7 +1,10 @@
 """Every figure in docs/performance.md: `python -m benchmarks`, or name some of the parts."""
 
 import asyncio
+import compileall
 import sys
+
+from tests.support.programs import ROOT
 
 from . import cost, faults, identity, neighbours, parts, rules, scale, store
 from .load import FASTMCP, machine
@@ -20,6 +23,8 @@ PARTS = {
 
 if unknown := set(sys.argv[1:]) - PARTS.keys():
     sys.exit(f"There is no part named {unknown.pop()}. The parts are {', '.join(PARTS)}.")
+# FastMCP is installed with its bytecode, which PYTHONDONTWRITEBYTECODE would deny to the gateway alone.
+compileall.compile_dir(ROOT / "shared", quiet=1)
 print(f"{machine()}, FastMCP {FASTMCP}")
 misses = []
 for name in sys.argv[1:] or PARTS:

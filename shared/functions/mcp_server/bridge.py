@@ -58,6 +58,9 @@ async def _post(invocation: Invocation) -> Reply:
 
 
 def _kind_of(message: Any) -> str | None:
+    match message:
+        case {"jsonrpc": "2.0", "method": "tools/call", "params": dict(), "id": id} if type(id) in (int, str):
+            return "request"
     try:
         parsed = jsonrpc_message_adapter.validate_python(message, by_name=False)
     except ValidationError:

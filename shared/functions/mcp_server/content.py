@@ -29,7 +29,11 @@ async def readable(sent: Object, version: str) -> Object:
     Fields that no version knows are kept, since clients pass over them.
     """
     result = {key: value for key, value in sent.items() if key != "resultType"}
-    result["content"] = [await _block(each, version) async for each in paced(blocks_of(sent), "wording")]
+    match blocks_of(sent):
+        case [{"type": "text"} as only]:  # The usual result. It is no work, and should not queue behind others'.
+            result["content"] = [await _block(only, version)]
+        case blocks:
+            result["content"] = [await _block(each, version) async for each in paced(blocks, "wording")]
     if not isinstance(result.get("isError", False), bool):
         result["isError"] = str(result["isError"]).lower() in ("true", "1")
     if not isinstance(result.get("_meta", {}), dict):
