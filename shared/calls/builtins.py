@@ -155,7 +155,9 @@ class Builtins:
             conversation=request.conversation,
         )
 
-    async def renew_mark(self, caller: Caller, handle: str, conversation: str | None = None) -> None:
+    async def renew_mark(
+        self, caller: Caller, handle: str, conversation: str | None = None, *, tool: str | None = None
+    ) -> None:
         """Save the untrusted mark again, since a model is about to read an untrusted tool's earlier result.
 
         A tool that can no longer be found counts as untrusted.
@@ -164,7 +166,8 @@ class Builtins:
         if not any(rule.untrusted for entry in entries for rule in entry.tools.values()):
             return
         with suppress(Problem):
-            if not (await self._catalog.find(caller, await self._results.tool_of(caller, handle) or "")).rule.untrusted:
+            tool = tool or await self._results.tool_of(caller, handle)
+            if not (await self._catalog.find(caller, tool or "")).rule.untrusted:
                 return
         await self._marks.save(caller.owner, conversation)
 

@@ -42,7 +42,7 @@ async def follow(
 
 
 async def shown(request: Request, call: Record) -> Call:
-    await request.gateway.builtins.renew_mark(request.caller, call.id)
+    await request.gateway.builtins.renew_mark(request.caller, call.id, tool=call.tool)
     return await request.gateway.ledger.show(call, request.caller)
 
 

@@ -63,6 +63,17 @@ export function live(read, draw, seconds = 3) {
   return element;
 }
 
+/** A `read` that polls `brief`, and reads `whole` only when that has changed. Reading what others wrote is audited. */
+export function whenChanged(brief, whole) {
+  let last, value;
+  return async () => {
+    const latest = JSON.stringify(await brief());
+    if (latest !== last) value = await whole();
+    last = latest;
+    return value;
+  };
+}
+
 /** Whoever is using the keyboard stays where they were, and what they had opened stays open. */
 function redraw(element, content) {
   const nameOf = (each) => each.id || each.href || each.textContent;

@@ -4,7 +4,7 @@ import { Outcome } from "./actions.js";
 import { chosenUser, link } from "./address.js";
 import { api } from "./api.js";
 import { box, breakable, empty, faint, h, json, time, visible } from "./dom.js";
-import { live, steadyCards } from "./live.js";
+import { live, steadyCards, whenChanged } from "./live.js";
 import { questionForm } from "./questions.js";
 import { appliedUser, notAsChosen, userForm, whoAmI } from "./user.js";
 
@@ -12,13 +12,11 @@ export default function approvals() {
   const as = chosenUser();
   const stepOf = (call) => `${call.id} ${call.approval?.approver ?? call.questions.map((each) => each.id)}`;
   const cards = steadyCards(stepOf, (call) => (call.approval ? approvalCard(call) : questionCard(call)), empty("Nothing is waiting."), "This no longer waits for you.");
-  let last, held;
-  // Reading others' arguments is audited, so that is done only when the list of held calls has changed.
+  const query = { outcome: "awaiting_approval", quotes: false, limit: 200 };
+  const readHeld = whenChanged(() => api("GET", "admin/calls", { query }), () => api("GET", "approvals", { as }));
   const read = async () => {
-    const query = { outcome: "awaiting_approval", quotes: false, limit: 200 };
-    const [me, all, own] = await Promise.all([whoAmI(), api("GET", "admin/calls", { query }), api("GET", "calls", { as, query: { open: true } })]);
-    if (JSON.stringify(all) !== last) held = await api("GET", "approvals", { as });
-    last = JSON.stringify(all);
+    const me = await whoAmI(); // First, since its error says best what is wrong with the chosen user.
+    const [held, own] = await Promise.all([readHeld(), api("GET", "calls", { as, query: { open: true } })]);
     return { me, calls: [...held.calls, ...own.calls.filter((call) => call.questions)].map((call) => ({ ...call, duration_ms: null })) };
   };
   const draw = ({ me, calls }) => [h("h2", {}, "Waiting for ", breakable(me.email)), notAsChosen(me), cards(calls)];

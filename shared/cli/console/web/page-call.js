@@ -3,23 +3,17 @@
 import { Outcome } from "./actions.js";
 import { api } from "./api.js";
 import { badge, box, breakable, code, facts, faint, h, json, time } from "./dom.js";
-import { live } from "./live.js";
+import { live, whenChanged } from "./live.js";
 import { resultView } from "./result.js";
 
 export default function call({ id = "none" }) {
   const name = encodeURIComponent(id.trim());
   const controls = { cancel: cancelControl(name), resolve: resolveControl(name), content: contentControl(name) };
-  let last, whole;
-  // Reading what others wrote is audited, so that is done only when the call has changed.
-  const read = async () => {
-    const brief = JSON.stringify(await api("GET", `admin/calls/${name}`, { query: { quotes: false } }));
-    if (brief !== last) {
-      whole = await api("GET", `admin/calls/${name}`);
-      controls.content.outcome.element.replaceChildren();
-    }
-    last = brief;
+  const read = whenChanged(() => api("GET", `admin/calls/${name}`, { query: { quotes: false } }), async () => {
+    const whole = await api("GET", `admin/calls/${name}`);
+    controls.content.outcome.element.replaceChildren();
     return whole;
-  };
+  });
   return live(read, (call) => draw(call, controls), 2);
 }
 
