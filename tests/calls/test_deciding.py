@@ -193,3 +193,30 @@ async def test_an_approval_is_harmless_once_an_edit_has_taken_the_call_out_of_it
         assert answer.status_code < 300
     await gateway.ended(call)
     assert deals.writes == [(UPDATE, {"id": "D1", "percent": 5})]
+
+
+async def test_a_poll_of_approvals_reads_no_content_until_what_waits_has_changed(launch, deals, audit):
+    gateway = await launch(deals.entry(update_deal={"Approval": "Manager"}))
+    call = await gateway.call(UPDATE, {"id": "D1", "date": "new"})
+
+    async def poll(earlier):
+        return await gateway.send("GET", "approvals", MANAGER | {"If-None-Match": earlier.headers["ETag"]})
+
+    first = await gateway.send("GET", "approvals", MANAGER)
+    assert (await poll(first)).status_code == 304
+    assert len(audit("content_read")) == 1
+    edit = {"approved": True, "arguments": {"id": "D1", "date": "edited"}}
+    await gateway.send("POST", f"calls/{call['id']}/approval", SELLER, json=edit)
+    edited = await poll(first)
+    assert edited.json()["calls"][0]["approval"]["arguments"]["date"] == "edited"
+    assert (await poll(edited)).status_code == 304
+    await gateway.send("DELETE", f"calls/{call['id']}")
+    assert (await poll(edited)).json()["calls"] == []
+
+
+async def test_a_decision_that_comes_second_is_told_who_decided_first(launch, deals):
+    gateway = await launch(deals.entry(update_deal={"Approval": "Manager"}))
+    path = f"calls/{(await gateway.call(UPDATE, {'id': 'D1', 'date': 'new'}))['id']}/approval"
+    await gateway.send("POST", path, user("first@example.com", "Manager"), json={"approved": False})
+    refusal = await gateway.send("POST", path, MANAGER, json={"approved": True})
+    assert refusal.json()["detail"] == "This call has already been denied by first@example.com."

@@ -1,8 +1,9 @@
 """Held calls: who may decide one, listing them, and deciding."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
-from ... import memory
+from ... import jsontext, memory
 from ...api.calls import CANCELLED, ApprovalRequest, ApprovalsQuery, CallList
 from ...api.limits import MAX_LIST_BYTES
 from ...auth import Caller
@@ -26,7 +27,27 @@ def is_approver(caller: Caller, call: Record) -> bool:
     return any(_is_for(caller, call, hold) for hold in call.holds_so_far)
 
 
-async def waiting_for(ledger: Ledger, viewer: Viewer, caller: Caller, query: ApprovalsQuery) -> CallList:
+@dataclass(frozen=True, slots=True)
+class HeldPage:
+    """A page of the calls that wait for one approver, with the cursor of the next page."""
+
+    calls: list[Stored[Record]]
+    next: str | None
+
+    @property
+    def etag(self) -> str:
+        """A tag that changes whenever the approver is asked something new, and needs no call's content."""
+        asked = [(each.value.id, each.value.edits, len(each.value.decisions)) for each in self.calls]
+        return f'W/"{jsontext.digest(asked, self.next)}"'
+
+    async def show(self, ledger: Ledger, viewer: Viewer, caller: Caller) -> CallList:
+        await memory.cover(sum(weight_of(each.value.request.arguments) for each in self.calls), caller.owner)
+        for stored in self.calls:
+            await note_shown(ledger, caller, stored)
+        return CallList([await viewer.show(each.value, caller, is_covered=True) for each in self.calls], self.next)
+
+
+async def waiting_for(ledger: Ledger, caller: Caller, query: ApprovalsQuery) -> HeldPage:
     """The calls that wait for this caller's decision, oldest first. Only the records of the page are read.
 
     Large arguments can end a page early. With no `limit`, such calls are left out until others have been decided.
@@ -34,21 +55,19 @@ async def waiting_for(ledger: Ledger, viewer: Viewer, caller: Caller, query: App
     items = {id_in(item): item for item in await ledger.index.held_for(caller, query.conversation)}
     positions = sorted(each for each in map(position_of, items.values()) if each > (query.cursor or ""))
     now, weight, last = ledger.clock(), 0, None
-    page: list[Record] = []
+    page: list[Stored[Record]] = []
     async for position, stored in read_in_order(positions[: query.limit], ledger.read):
         call, more = stored.value, weight_of(stored.value.request.arguments)
         has_room = not (weight and more) or weight + more <= MAX_LIST_BYTES
         if query.limit and not has_room:
             break
         if has_room and query.conversation in (None, call.request.conversation) and _awaits(caller, call, now):
-            await note_shown(ledger, caller, stored)
-            page.append(call)
+            page.append(stored)
             weight += more
         last = position
     else:
         last = positions[query.limit - 1] if query.limit and len(positions) > query.limit else None
-    await memory.cover(weight, caller.owner)
-    return CallList([await viewer.show(call, caller, is_covered=True) for call in page], last)
+    return HeldPage(page, last)
 
 
 async def approve_or_deny(
@@ -86,7 +105,8 @@ async def approve_or_deny(
         state = "cancelled" if call.status == CANCELLED else "left to expire"
         raise Problem("conflict", f"This call has already been {state}.")
     if taken.is_approval != body.approved:
-        raise Problem("conflict", f"This call has already been {'approved' if taken.is_approval else 'denied'}.")
+        state = "approved" if taken.is_approval else "denied"
+        raise Problem("conflict", f"This call has already been {state} by {taken.by.email}.")
     return call
 
 

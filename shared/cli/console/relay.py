@@ -16,7 +16,7 @@ from ...errors import Problem
 from ...local.triggers import problem_response
 from .pages import serve_page
 
-_PASSED_ON = (*USER_HEADERS, TOOLSET_HEADER, "content-type", "idempotency-key")
+_PASSED_ON = (*USER_HEADERS, TOOLSET_HEADER, "content-type", "idempotency-key", "if-none-match")
 _TOKEN_REFUSED = (
     "The gateway refuses your token, which may have expired. Run `az login`, and this page will recover. "
     "If you gave GATEWAY_TOKEN, start the console again with a new one."
@@ -52,7 +52,9 @@ async def run_relay(url: str, credential: Credential | None, scope: str | None, 
             except httpx.HTTPError as error:
                 raise Problem("acceptance_unknown", f"{origin} does not answer ({type(error).__name__}).") from None
             if answer.status_code != 401:
-                return web.Response(body=answer.content, status=answer.status_code, content_type="application/json")
+                kept = {name: answer.headers[name] for name in ("etag", "cache-control") if name in answer.headers}
+                kept["content-type"] = "application/json"
+                return web.Response(body=answer.content, status=answer.status_code, headers=kept)
         raise Problem("unauthenticated", _TOKEN_REFUSED)
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:

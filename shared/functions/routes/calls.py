@@ -56,11 +56,15 @@ async def cancel_call(request: Request) -> Call:
     return await request.gateway.calls.cancel(request.caller, request.param("id"))
 
 
-@route("GET", "api/v1/approvals", {200: CallList})
-async def list_approvals(request: Request, query: ApprovalsQuery) -> CallList:
+@route("GET", "api/v1/approvals", {200: CallList, 304: None}, headers=("if-none-match",))
+async def list_approvals(request: Request, query: ApprovalsQuery) -> Reply:
     """The calls that are waiting for this caller's decision, with their exact arguments."""
-    gateway = request.gateway
-    return await approvals.waiting_for(gateway.ledger, gateway.viewer, request.caller, query)
+    gateway, caller = request.gateway, request.caller
+    page = await approvals.waiting_for(gateway.ledger, caller, query)
+    headers = {"ETag": page.etag, "Cache-Control": "no-store"}
+    if page.etag in request.headers.get("if-none-match", ""):
+        return Reply(b"", 304, headers)
+    return Reply(await page.show(gateway.ledger, gateway.viewer, caller), 200, headers)
 
 
 @route("POST", "api/v1/approvals", {200: Decided})
