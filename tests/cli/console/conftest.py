@@ -1,4 +1,5 @@
 import re
+from contextlib import asynccontextmanager
 
 import pytest
 from playwright.async_api import async_playwright, expect
@@ -70,6 +71,16 @@ async def press(page, role, name):
 async def run_in_editor(page, code):
     await page.get_by_role("textbox", name="Code").fill(code)
     await page.keyboard.press("Control+Enter")
+
+
+@asynccontextmanager
+async def unaware(page):
+    """Keep the page from reading what waits, so that what is changed meanwhile comes as a surprise to it."""
+    await page.route("**/api/v1/approvals", lambda route: route.fulfill(status=304))
+    async with page.expect_response(lambda response: response.status == 304 and "etag" not in response.headers):
+        pass
+    yield
+    await page.unroute("**/api/v1/approvals")
 
 
 def row(page, text):

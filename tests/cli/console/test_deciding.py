@@ -4,10 +4,10 @@ import pytest
 from playwright.async_api import expect
 
 from ...support.deals import CREATE, DELETE, TOOLS, UPDATE, Deals
-from ...support.harness import SELLER
+from ...support.harness import SELLER, user
 from ...support.model_calls import run_turn, tool_call
 from ...support.scripted import WRITE, tool
-from .conftest import AS_SELLER, SCRIPT, hurry, press, row, status
+from .conftest import AS_SELLER, SCRIPT, hurry, press, row, status, unaware
 from .test_looks import look
 
 AS_MANAGER = "as=manager@example.com&roles=Manager"
@@ -76,11 +76,12 @@ async def test_an_approver_cannot_edit_nor_approve_an_edit_unseen(page, console,
     await expect(card.locator("del, ins")).to_have_text(['"old 9"', '"new"'])
     await expect(page.get_by_role("button", name="Edit")).to_have_count(0)
     await edit(gateway, turn["calls"][1], date="edited")
-    await edit(gateway, alone, date="edited")
     await expect(row(page, '"edited"')).to_contain_text("This has changed since it was first shown.")
+    async with unaware(page):
+        await edit(gateway, alone, date="edited")
+        await card.get_by_role("button", name="Approve").click()
+        await expect(card.get_by_role("alert")).to_contain_text("not the call's arguments")
     await expect(card.locator("ins")).to_have_text(['"new"', '"edited"'])
-    await card.first.get_by_role("button", name="Approve").click()
-    await expect(card.first.get_by_role("alert")).to_contain_text("not the call's arguments")
     await press(page, "button", "Approve 1")
     await expect(row(page, '"D0"')).to_contain_text("completed")
     await look(page, "batch-edited-meanwhile")
@@ -109,3 +110,19 @@ async def test_a_calls_page_lets_its_owner_undo_it_or_its_turn(page, console, la
     await expect(page.get_by_text("1 restored. 1 waiting for a person.")).to_be_visible()
     assert deals.dates(2) == ["old 0", "old 1"]
     assert DELETE not in dict(deals.writes)
+
+
+async def test_a_batch_outlasts_a_refusal_and_tells_anothers_denial_from_its_own(page, console, launch, deals):
+    gateway = await launch(deals.entry(update_deal={"Approval": "Manager"}))
+    turn = await run_turn(gateway, *moves(3))
+    await hurry(page)
+    await console(gateway, f"approvals?{AS_MANAGER}")
+    await row(page, '"D0"').get_by_role("checkbox").uncheck()
+    await page.route("**/api/v1/**", lambda route: route.fulfill(status=401, json={"detail": "Sign in again."}))
+    await expect(page.get_by_role("main").get_by_role("alert")).to_have_text("Sign in again.")
+    other = user("other@example.com", "Manager")
+    await gateway.send("POST", f"calls/{turn['calls'][1]['id']}/approval", other, json={"approved": False})
+    await page.unroute("**/api/v1/**")
+    await expect(row(page, '"D1"')).to_contain_text("other@example.com denied it")
+    await press(page, "button", "Approve 1, drop 1")
+    await expect(page.get_by_text("1 completed, 1 dropped, 1 failed.")).to_be_visible()

@@ -9,7 +9,8 @@ from shared.operations import finder
 
 from ...support import programs
 from ...support import scripted as do
-from ...support.harness import ADMIN, user
+from ...support.authorization import REDIRECT
+from ...support.harness import ADMIN, SELLER, user
 from ...support.scripted import IDEMPOTENT, WRITE, tool
 from .conftest import AS_SELLER, hurry, press, row, status
 
@@ -135,3 +136,35 @@ def test_a_missing_chromium_fails_the_tests_in_ci(monkeypatch, tmp_path):
     with pytest.raises((pytest.fail.Exception, pytest.skip.Exception)) as raised:
         programs.need(programs.chromium)
     assert raised.type is pytest.fail.Exception
+
+
+async def test_a_call_that_needed_a_sign_in_is_made_afresh_after_it(page, console, launch, server, authorization):
+    gateway = await launch(authorization.protect(server).entry(UserAuth="oauth"), **REDIRECT)
+    await authorization.connect(gateway, SELLER)
+    await hurry(page)
+    await console(gateway, TRY + WRITE)
+    server.script.append(do.status(401))
+    server.script.append(do.status(401))
+    await page.route("**/api/v1/calls", cannot_be_asked, times=1)
+    await press(page, "button", "Run")
+    await expect(status(page)).to_contain_text("The tool did not run.")
+    server.script.clear()
+    await authorization.connect(gateway, SELLER)
+    await press(page, "button", "Run")
+    await expect(status(page)).to_contain_text("completed")
+
+
+async def cannot_be_asked(route):
+    await route.continue_(post_data=route.request.post_data_json | {"can_ask_user": False})
+
+
+async def test_a_verdict_follows_the_rules_and_a_role_is_not_taken_for_the_user(page, console, gateway, server):
+    await hurry(page)
+    await console(gateway, TRY + WRITE)
+    await press(page, "button", "Try the rules")
+    await expect(status(page)).to_contain_text("would run")
+    await gateway.register(server.entry(Approval="Finance"))
+    await expect(status(page)).to_contain_text("would be held")
+    await press(page, "button", "Run")
+    await expect(page.locator("p", has_text="held for approval")).to_contain_text("who has the role finance")
+    await expect(page.locator("p", has_text="held for approval").get_by_role("link")).to_have_count(0)

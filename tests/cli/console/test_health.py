@@ -37,8 +37,7 @@ async def test_a_form_that_is_held_again_can_be_accepted_again(page, console, la
         await gateway.refresh()
         await held.get_by_role("button", name="Accept").press("Enter")
         await expect(held).to_have_count(0)
-        await expect(page.locator("button:focus")).to_have_text("Accept")
-        await expect(page.locator("[aria-disabled=true]")).to_have_count(0)
+        await expect(page.locator("main :focus")).to_contain_text("This form is no longer held.")
         assert f"things__{READ}" in await gateway.tools()
 
 

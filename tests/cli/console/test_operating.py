@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 
 import pytest
 from playwright.async_api import expect
@@ -10,7 +9,7 @@ from playwright.async_api import expect
 from ...support import scripted as do
 from ...support.harness import COLLEAGUE, user
 from ...support.scripted import READ, WRITE, tool
-from .conftest import AS_SELLER, SCRIPT, hurry, press, row
+from .conftest import AS_SELLER, SCRIPT, hurry, press, row, unaware
 
 
 async def test_a_call_in_doubt_is_found_from_the_first_page_read_and_resolved(page, console, gateway, server, audit):
@@ -53,11 +52,11 @@ async def test_open_pages_keep_themselves_current_and_say_what_to_do_about_a_dea
     await hurry(page)
     visit = await console(gateway, "calls")
     await expect(page.get_by_text("There is no durable call.")).to_be_visible()
-    first_read = await page.locator("#read-at").text_content()
+    first_read = await page.locator("header p").text_content()
     await gateway.call(WRITE)
     await expect(row(page, WRITE)).to_contain_text("completed")
     assert first_read.startswith("Read at ")
-    await expect(page.locator("#read-at")).not_to_have_text(first_read)
+    await expect(page.locator("header p")).not_to_have_text(first_read)
     await visit("servers")
     await expect(row(page, "Things").locator(".badge")).to_have_text("ok")
     await server.stop()
@@ -110,11 +109,13 @@ async def test_the_error_of_an_approval_appears_where_it_was_given(page, console
     last = page.locator("section").last
     await last.get_by_label("Reason").fill("Typed before the list changed")
     call_id = (await last.get_by_role("link").get_attribute("href")).rpartition("=")[2]
-    await gateway.send("POST", f"calls/{call_id}/approval", json={"approved": False})
-    await expect(last).to_contain_text("This no longer waits for you.")
+    async with unaware(page):
+        await gateway.send("POST", f"calls/{call_id}/approval", json={"approved": False})
+        await last.get_by_role("button", name="Approve").click()
+        await expect(last.get_by_role("alert")).to_contain_text("already been denied by seller@example.com")
+        await expect(last.get_by_role("alert")).to_be_in_viewport()
+    await expect(last.locator(".row")).to_have_attribute("inert", "")
     await expect(last.get_by_label("Reason")).to_have_value("Typed before the list changed")
-    await last.get_by_role("button", name="Approve").click()
-    await expect(last.get_by_role("alert")).to_be_in_viewport()
     assert server.runs == []
 
 
@@ -171,11 +172,11 @@ async def test_waiting_is_audited_once_and_no_card_moves_when_one_is_decided(pag
         await gateway.call(WRITE, {"n": number})
     await console(gateway, "approvals?as=manager@example.com&roles=Manager")
     first, second = (page.locator("section").nth(n) for n in range(2))
-    top, read_at = await second.evaluate("card => card.offsetTop"), await page.locator("#read-at").text_content()
-    await expect(page.locator("#read-at")).not_to_have_text(read_at)
+    top, read_at = await second.evaluate("card => card.offsetTop"), await page.locator("header p").text_content()
+    await expect(page.locator("header p")).not_to_have_text(read_at)
     assert len(audit("content_read")) == 2
     await first.get_by_role("button", name="Approve").click()
-    await expect(first).to_have_class(re.compile("is-gone"))
+    await expect(first.locator(".badge")).to_have_text("completed")
     assert await second.evaluate("card => card.offsetTop") == top
 
 
@@ -188,3 +189,14 @@ async def test_a_result_that_was_shown_is_taken_away_when_the_call_changes(page,
     gate.set()
     await expect(page.locator(".badge")).to_have_text("completed")
     await expect(page.get_by_text("It has none.")).to_have_count(0)
+
+
+async def test_a_servers_object_cannot_pose_as_an_element(page, console, gateway, server):
+    posing = {"tag": "img", "properties": {"src": "data:,"}, "children": []}
+    params = {"message": "Which?", "requestedSchema": {"properties": {"a": {"title": posing, "description": [posing]}}}}
+    asked = {"q": {"method": "elicitation/create", "params": params}}
+    server.script.append(do.result({"resultType": "input_required", "inputRequests": asked}))
+    await gateway.call(WRITE, can_ask_user=True)
+    await console(gateway, f"approvals?{AS_SELLER}")
+    await expect(page.get_by_role("button", name="Answer")).to_be_visible()
+    await expect(page.locator("img")).to_have_count(0)

@@ -71,7 +71,6 @@ async def test_a_scripts_page_follows_its_calls_and_opens_its_code_only_when_ask
     await expect(page.locator("pre")).to_contain_text("import asyncio")
     await guarded.send("POST", f"calls/{third['id']}/approval", SELLER, json={"approved": False})
     await expect(page.get_by_role("listitem").last).to_contain_text("The script failed.")
-    await press(page, "button", "Show them")
     await expect(status(page)).to_contain_text("2 of 3 writes ran")
 
     await row(page, "3. ").get_by_role("link").click()

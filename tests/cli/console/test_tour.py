@@ -57,7 +57,9 @@ async def test_a_newcomer_tries_a_read_a_write_that_is_rejected_and_one_that_nee
     await expect(page.get_by_text("Why it is held")).to_be_visible()
     await expect(page.locator("pre").last).to_contain_text('"amount"')
     await press(page, "button", "Approve")
-    await press(page, "link", "Follow the call")
+    await expect(status(page)).to_contain_text("Approved.")
+    await press(page, "link", "sfdc__ ?apply_discount")
+    await expect(page.locator(".story")).to_be_visible()
     await expect(page.locator(".badge")).to_have_text("completed")
     await expect(page.get_by_role("main")).to_contain_text("Approved by sales.manager@example.com")
 

@@ -9,7 +9,7 @@ from ...support import scripted as do
 from ...support.deals import TOOLS, UPDATE, Deals
 from ...support.harness import user
 from ...support.scripted import READ, WRITE, tool
-from .conftest import AS_SELLER, hurry, press, row, status
+from .conftest import AS_SELLER, hurry, press, row, status, unaware
 
 AS_MANAGER = "as=manager@example.com&roles=Manager"
 
@@ -63,9 +63,9 @@ async def test_each_card_shows_how_its_call_ended_and_who_decided_first(page, co
     await first.get_by_role("button", name="Approve").click()
     await expect(first.get_by_role("status")).to_contain_text("stale_approval")
     other = user("other@example.com", "Manager")
-    await gateway.send("POST", f"calls/{denied['id']}/approval", other, json={"approved": False})
-    await expect(second.locator(".badge")).to_have_text("denied")
-    await second.get_by_role("button", name="Deny").click()
+    async with unaware(page):
+        await gateway.send("POST", f"calls/{denied['id']}/approval", other, json={"approved": False})
+        await second.get_by_role("button", name="Deny").click()
     await expect(second.get_by_role("status")).to_contain_text("Someone else decided first")
     await expect(second.get_by_role("status")).to_contain_text("other@example.com denied it")
 

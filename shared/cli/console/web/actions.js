@@ -1,73 +1,65 @@
 // Doing something: once at a time, under an idempotency key, with what came of it shown where it was done.
 
 import { api, Lost, Refused } from "./api.js";
-import { bad, h, nodes } from "./dom.js";
+import { bad } from "./dom.js";
 import { refresh } from "./live.js";
+import { h, keep, kept, redraw } from "./view.js";
 
 const RESEND_SECONDS = 1;
 
-export class Outcome {
-  element = h("div", { className: "stack outcome", role: "status", tabIndex: -1 });
-  /** What is locked while a request is on its way, besides the form or row of the control that was used. */
-  fields = [];
-  #control = null;
+export const action = (name) => keep(name, () => new Action(name));
 
-  show(...content) {
-    this.element.replaceChildren(...nodes(content));
-    this.element.scrollIntoView({ block: "nearest" });
+class Action {
+  id = crypto.randomUUID();
+  /** Its form is locked meanwhile, so that the screen shows what is being sent. */
+  isBusy = false;
+
+  constructor(name) {
+    this.isOnPage = () => kept.get(name) === this;
   }
 
-  /** For when the control that was used has gone. */
-  takeFocus = () => this.element.focus({ preventScroll: true });
+  /** An event handler. What `work` returns or throws becomes the `result` or the `error`. */
+  of = (work) => async (event) => {
+    event?.preventDefault();
+    if (this.isBusy) return;
+    const focused = document.activeElement, outcome = document.getElementById(this.id);
+    outcome?.focus({ preventScroll: true });
+    Object.assign(this, { isBusy: true, result: null, error: null });
+    redraw();
+    const ended = await work().then((result) => ({ result }), (error) => ({ error }));
+    Object.assign(this, { isBusy: false, lost: null }, ended);
+    refresh();
+    redraw();
+    // A control that has gone or is locked refuses the focus, which then stays with the outcome.
+    if (document.activeElement.contains(outcome)) for (const each of [outcome, focused]) each.focus({ preventScroll: true });
+    outcome?.scrollIntoView({ block: "nearest" });
+  };
 
-  /** An event handler. What `work` returns or throws is shown here. */
-  of(work) {
-    return async (event) => {
-      event.preventDefault();
-      if (this.#control) return;
-      const control = (this.#control = event.submitter ?? event.currentTarget), focused = document.activeElement;
-      control.ariaDisabled = "true";
-      this.element.replaceChildren();
-      try {
-        this.show(await work(event));
-      } catch (error) {
-        this.show(bad(error.message));
-      }
-      this.#control = control.ariaDisabled = null;
-      // A control that has gone or is locked refuses the focus, which then stays here.
-      if (document.activeElement.contains(this.element)) for (const each of [this.element, focused]) each.focus({ preventScroll: true });
-      refresh();
-    };
+  button = (label, work, className = "") => h("button", { type: "button", className, inert: this.isBusy, onclick: this.of(work) }, label);
+  form = (work, ...fields) => h("form", { className: "stack", inert: this.isBusy, onsubmit: this.of(work) }, fields);
+
+  /** `draw` is given the result. `otherwise` is for when there is nothing to tell. */
+  view(draw, otherwise) {
+    const resending = this.lost && h("p", { className: "wait" }, this.lost.message,
+      " This may have gone through. Stay on this page: it is being sent again under the same key, which cannot repeat it.");
+    const content = this.isBusy ? resending : this.error ? bad(this.error.message) : this.result && draw ? draw(this.result) : otherwise;
+    return h("div", { id: this.id, className: "stack outcome", role: "status", tabIndex: -1 }, content);
   }
 
-  button(label, work, className = "") {
-    return h("button", { type: "button", className, onclick: this.of(work) }, label);
-  }
-
-  async send(method, path, options = {}) {
-    const locked = nodes([this.fields, this.#control?.form ?? this.#control?.parentElement]);
-    this.takeFocus();
-    for (const each of locked) each.inert = true;
-    return this.#insist(method, path, options).finally(() => locked.forEach((each) => (each.inert = false)));
-  }
-
-  /** With no answer it is sent again, under the same key, for as long as this is on the page. */
-  async #insist(method, path, options) {
-    const key = options.key ?? crypto.randomUUID();
-    let mayBeTaken = false;
-    for (;;) {
+  /** With no answer it is sent again, under the same key, for as long as its page is open. */
+  async send(method, path, { key = crypto.randomUUID(), ...options } = {}) {
+    for (let mayBeTaken = false; this.isOnPage(); mayBeTaken = true) {
       try {
         return await api(method, path, { ...options, key });
       } catch (error) {
-        mayBeTaken ||= error instanceof Lost;
         // After a lost answer, a refusal that has not looked at the key says nothing of the first request.
-        const isPassing = error instanceof Refused && [401, 403, 429, 503].includes(error.status);
-        if (!(error instanceof Lost || (mayBeTaken && isPassing)) || !this.element.isConnected) throw Object.assign(error, { mayBeTaken });
-        const said = `${error.message} This may have gone through. Stay on this page: it is being sent again under the same key, which cannot repeat it.`;
-        if (this.element.textContent !== said) this.show(h("p", { className: "wait" }, said));
+        const isPassing = mayBeTaken && error instanceof Refused && [401, 403, 429, 503].includes(error.status);
+        if (!(error instanceof Lost || isPassing)) throw Object.assign(error, { mayBeTaken });
+        this.lost = error;
       }
+      redraw();
       await new Promise((resolve) => setTimeout(resolve, RESEND_SECONDS * 1000));
-      if (!this.element.isConnected) throw new Lost("The page was left.");
     }
+    throw new Lost("The page was left.");
   }
 }

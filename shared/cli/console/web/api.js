@@ -4,18 +4,11 @@
 const OPERATOR = { email: "operator@localhost", roles: "Gateway.Admin" };
 const USER_HEADERS = { email: "X-User-Email", roles: "X-User-Roles", region: "X-User-Region", workspace: "X-Workspace-Id", manager: "X-User-Manager", toolset: "X-Toolset" };
 
-export const RUN_SCRIPT = "gateway__run_script";
-
 /** No answer came, so the request may have been taken. */
 export class Lost extends Error {}
 
-/** The gateway answered, and started nothing. */
-export class Refused extends Error {
-  constructor(problem) {
-    super(problem.detail);
-    Object.assign(this, { code: problem.code, status: problem.status });
-  }
-}
+/** The gateway answered, with a `status`, and started nothing. */
+export class Refused extends Error {}
 
 export const keepKey = (key) => sessionStorage.setItem("key", key);
 
@@ -26,10 +19,12 @@ const exactly = (key, value, context) =>
   typeof value === "number" && context?.source && isChanged(value, context.source) ? JSON.rawJSON(context.source) : value;
 export const parse = (text) => JSON.parse(text, exactly);
 
-export async function api(method, path, { body, query, as = OPERATOR, key, seconds = 30 } = {}) {
+/** An answer has its `etag`. Given as `last`, it is returned again if it still holds. */
+export async function api(method, path, { body, query, as = OPERATOR, key, last, seconds = 30 } = {}) {
   const headers = { "Content-Type": "application/json", "X-Console-Key": sessionStorage.getItem("key") ?? "" };
   for (const [part, name] of Object.entries(USER_HEADERS)) if (as[part]) headers[name] = encodeURIComponent(as[part].toWellFormed());
   if (key) headers["Idempotency-Key"] = key;
+  if (last?.etag) headers["If-None-Match"] = last.etag;
   const url = `/api/v1/${path}${query ? `?${new URLSearchParams(Object.entries(query).filter(([, value]) => value !== undefined))}` : ""}`;
   let response, answer;
   try {
@@ -39,8 +34,15 @@ export async function api(method, path, { body, query, as = OPERATOR, key, secon
   } catch {
     throw new Lost(`Nothing answers at ${location.host}.`);
   }
-  if (response.ok) return answer;
+  if (response.status === 304) return last;
+  if (response.ok) return { ...answer, etag: response.headers.get("ETag") };
   const said = answer?.detail ?? `The gateway's host answered HTTP ${response.status}.`;
   if (["acceptance_unknown", "internal_error"].includes(answer?.code) || (response.status >= 500 && !answer?.code)) throw new Lost(said);
-  throw new Refused({ ...answer, status: response.status, detail: said });
+  throw Object.assign(new Refused(said), { status: response.status });
 }
+
+/** A `read` of a call, which does `whole` only when its summary has changed, since reading what others wrote is audited. */
+export const whenChanged = (id, whole) => async (last) => {
+  const summary = JSON.stringify(await api("GET", `admin/calls/${encodeURIComponent(id)}`, { query: { quotes: false } }));
+  return summary === last?.summary ? last : { ...(await whole()), summary };
+};

@@ -1,7 +1,8 @@
 // Durable calls by outcome over time, as stacked bars.
 
 import { link } from "./address.js";
-import { box, faint, h, localTime, words } from "./dom.js";
+import { box, faint, localTime, words } from "./dom.js";
+import { h } from "./view.js";
 
 const OUTCOMES = ["completed", "ran", "open", "cancelled", "tool_error", "failed", "did_not_run", "in_doubt"];
 
@@ -12,14 +13,10 @@ const told = (bucket) => `From ${when(bucket)}: ${OUTCOMES.filter((each) => buck
 export function chart(buckets) {
   const most = Math.max(...buckets.map(totalOf));
   if (!most) return faint("There have been none. Reads that are answered at once are not kept.");
-  const piece = (bucket) => (outcome) => {
-    const element = bucket[outcome] > 0 && box(`fill ${outcome}`);
-    if (element) element.style.height = `${(100 * bucket[outcome]) / most}%`;
-    return element;
-  };
+  const piece = (bucket) => (outcome) => bucket[outcome] && h("div", { className: `fill ${outcome}`, style: `height: ${(100 * bucket[outcome]) / most}%` });
   const key = (outcome) => {
     const text = `${buckets.reduce((sum, bucket) => sum + bucket[outcome], 0)} ${words(outcome)}`;
-    return h("li", {}, h("span", { className: `fill ${outcome}` }), outcome === "open" ? text : h("a", { href: link("calls", { outcome, since: buckets[0].start }) }, text));
+    return h("li", {}, h("span", { className: `fill ${outcome}` }), outcome === "open" ? text : link(text, "calls", { outcome, since: buckets[0].start }));
   };
   return [
     faint(`The highest bar is ${most}`),

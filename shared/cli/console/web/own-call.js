@@ -1,58 +1,48 @@
 // Following a call that was made on this page.
 
-import { Outcome } from "./actions.js";
+import { action } from "./actions.js";
 import { chosenUser, link } from "./address.js";
-import { api, RUN_SCRIPT } from "./api.js";
-import { badge, box, faint, h } from "./dom.js";
-import { hasEnded, outcomeOf, whetherItRan } from "./endings.js";
+import { badge, box, code, faint, p, pre, strong } from "./dom.js";
+import { hasEnded, outcomeOf, pauseAfter, readerOf, whetherItRan } from "./endings.js";
 import { live } from "./live.js";
 import { questionForm } from "./questions.js";
-import { resultView, text } from "./result.js";
-import { scriptCalls } from "./rows.js";
+import { resultView } from "./result.js";
+import { RUN_SCRIPT, scriptCalls } from "./scripts.js";
 import { undoControl } from "./undo.js";
+import { h } from "./view.js";
 
-export const followed = (call) => (hasEnded(call) ? view(call) : followedById(call.id, call.tool));
+export const followed = (id, tool) =>
+  live(`call ${id}`, readerOf(id, true), (call) => (call.tool === tool ? callView(call) : faint("The address names a call of another tool.")), pauseAfter);
 
-export function followedById(id, tool) {
-  const as = chosenUser();
-  const cancel = cancelControl(id, tool, as);
-  const read = async () => steady(await api("GET", `calls/${encodeURIComponent(id)}`, { as }));
-  const draw = (call) => (call.tool === tool ? [view(call), !hasEnded(call) && cancel] : faint("The address names a call of another tool."));
-  return live(read, draw, (call) => (hasEnded(call) ? null : call.status === "running" ? 0.5 : 2));
+export function cancelControl({ id, tool }, as) {
+  const cancelling = action(`cancel ${id}`);
+  const button = cancelling.button(`Cancel the ${tool === RUN_SCRIPT ? "script" : "call"}`, () => cancelling.send("DELETE", `calls/${id}`, { as }), "danger");
+  return [box("row", button, faint("What has been sent may still run, and is not undone.")), cancelling.view()];
 }
 
-/** An open call's duration always changes, and drawing it again would empty a question's form. */
-const steady = (call) => (hasEnded(call) ? call : { ...call, duration_ms: null, calls: call.calls?.map(steady) });
-
-export function cancelControl(id, tool, as) {
-  const outcome = new Outcome();
-  const cancel = async () => void (await outcome.send("DELETE", `calls/${encodeURIComponent(id)}`, { as }));
-  const button = outcome.button(`Cancel the ${tool === RUN_SCRIPT ? "script" : "call"}`, cancel, "danger");
-  return [box("row", button, faint("What has been sent may still run, and is not undone.")), outcome.element];
-}
-
-export const progressView = ({ progress: value, total: max, message }) => [h("progress", { ariaLabel: "Progress", ...(max && { value, max }) }), message && faint(message)];
+export const progressView = (latest) => latest && [
+  h("progress", { ariaLabel: "Progress", ...(latest.total && { max: JSON.stringify(latest.total), value: JSON.stringify(latest.progress) }) }),
+  faint(latest.message),
+];
 
 function heldView({ approver, manager, reason }) {
-  const href = link("approvals", manager ? { as: manager, roles: "", manager: "", toolset: "" } : {});
-  return h("p", {}, "It is held for approval by ", h("a", { href }, manager ?? approver), ". ", reason);
+  const who = manager ? link(manager, "approvals", { as: manager, roles: "", manager: "", toolset: "" })
+    : approver === "user" ? link("its user", "approvals") : `someone else who has the role ${approver}`;
+  return p("It is held for approval by ", who, ". ", reason);
 }
 
-function view(call) {
-  const { progress, error, result, approval, calls } = call;
-  const about = [call.durable ? h("a", { href: link("call", { id: call.id }) }, "Open this call") : "Inline", call.duration_ms != null && `, ${call.duration_ms} ms`];
-  return box("stack",
-    box("title", badge(outcomeOf(call)), faint(about)),
-    progress && progressView(progress),
+export function callView(call) {
+  const { id, error, result, approval, calls } = call;
+  return [
+    box("title", badge(outcomeOf(call)), faint(call.durable ? link("Open this call", "call", { id }) : "Inline", hasEnded(call) && `, ${call.duration_ms} ms`)),
+    progressView(call.progress),
     approval && heldView(approval),
     call.questions && questionForm(call),
-    calls && call.status.startsWith("awaiting_") && h("p", {}, "Its calls wait for a person. See ", h("a", { href: link("approvals") }, "Waiting"), "."),
-    error && calls && text(`${error.code}: ${error.message}`),
-    error && !calls && [h("p", {}, h("code", {}, error.code), `: ${error.message}`), h("p", {}, h("strong", {}, whetherItRan(call)))],
-    error?.code === "sign_in_required" && h("p", {}, "See ", h("a", { href: link("sign-ins") }, "Sign-ins"), "."),
+    calls && call.status.startsWith("awaiting_") && p("Its calls wait for a person. See ", link("Waiting", "approvals"), "."),
+    error && (calls ? pre(`${error.code}: ${error.message}`) : [p(code(error.code), `: ${error.message}`), p(strong(whetherItRan(call)))]),
+    error?.code === "sign_in_required" && p("See ", link("Sign-ins", "sign-ins"), "."),
     result && resultView(result),
-    call.can_undo && hasEnded(call) && undoControl({ Undo: `calls/${call.id}` }),
-    calls && scriptCalls(calls.map((each) => ({ ...each, outcome: outcomeOf(each) })), "Note", noteOn));
+    hasEnded(call) ? call.can_undo && undoControl({ Undo: `calls/${id}` }) : cancelControl(call, chosenUser()),
+    scriptCalls(calls?.map((each) => ({ ...each, outcome: outcomeOf(each) })), "Note", (each) => (each.approval ? heldView(each.approval) : each.error && whetherItRan(each))),
+  ];
 }
-
-const noteOn = (call) => (call.approval ? heldView(call.approval) : call.error && whetherItRan(call));

@@ -1,43 +1,32 @@
 // The servers that run tools as their user, and whether this one has signed in to each.
 
-import { Outcome } from "./actions.js";
+import { action } from "./actions.js";
 import { chosenUser } from "./address.js";
 import { api } from "./api.js";
-import { bad, badge, box, breakable, empty, faint, h } from "./dom.js";
-import { live, refresh } from "./live.js";
-import { signIn, takeCallback } from "./sign-in.js";
-import { appliedUser, notAsChosen, userForm, whoAmI } from "./user.js";
+import { bad, badge, box, breakable, empty, faint } from "./dom.js";
+import { live } from "./live.js";
+import { callbacks, signIn } from "./sign-in.js";
+import { appliedUser, asUser } from "./user.js";
+import { h } from "./view.js";
 
 export default function signIns() {
-  const as = chosenUser();
-  const finishing = new Outcome();
-  const callback_url = takeCallback();
-  if (callback_url) {
-    finishing.send("POST", "sign-ins/finish", { as, body: { callback_url } })
-      .then(() => finishing.show(), (error) => finishing.show(bad(error.message)))
-      .then(refresh);
-  }
-  const outcomes = {};
-  const card = ({ server, status, user_auth }) => {
-    const outcome = (outcomes[server] ??= new Outcome());
-    const signOut = async () => {
-      const { warning } = await outcome.send("DELETE", `connections/${encodeURIComponent(server)}`, { as: appliedUser(), query: { report: true } });
-      return warning && bad(warning);
-    };
-    const button = status === "connected" ? outcome.button("Sign out", signOut) : user_auth === "oauth" && outcome.button("Sign in", () => signIn(outcome, server), "primary");
-    return h("section", { className: "card" },
-      box("title", h("h3", {}, server), badge(status), button),
-      user_auth === "obo" && faint("It goes by the user's own token for the gateway, which connects it again after a sign-out."),
-      outcome.element);
-  };
-  const read = async () => {
-    const [me, { connections }] = await Promise.all([whoAmI(), api("GET", "connections", { as })]);
-    return { me, connections };
-  };
-  const draw = ({ me, connections }) => [
+  const as = chosenUser(), finishing = action("finish"), callback_url = callbacks.pop();
+  if (callback_url) queueMicrotask(finishing.of(() => finishing.send("POST", "sign-ins/finish", { as, body: { callback_url } })));
+  const draw = ({ connections }) => (connections.length ? connections.map(connection) : empty("None of this user's servers needs a sign-in."));
+  return asUser((me) => [
     h("h2", {}, "Sign-ins of ", breakable(me.email)),
-    notAsChosen(me),
-    connections.length ? connections.map(card) : empty("None of this user's servers needs a sign-in."),
-  ];
-  return [userForm(), finishing.element, live(read, draw, 10)];
+    finishing.view(),
+    !finishing.isBusy && live("connections", () => api("GET", "connections", { as }), draw, 10),
+  ]);
+}
+
+function connection({ server, status, user_auth }) {
+  const change = action(`connection ${server}`);
+  const signOut = async () => change.send("DELETE", `connections/${encodeURIComponent(server)}`, { as: appliedUser(), query: { report: true } });
+  return h("section", { key: server, className: "card" },
+    box("title", h("h3", {}, server), badge(status),
+      status === "connected" && change.button("Sign out", signOut),
+      status !== "connected" && user_auth === "oauth" && change.button("Sign in", () => signIn(change, server), "primary")),
+    user_auth === "obo" && faint("It goes by the user's own token for the gateway, which connects it again after a sign-out."),
+    change.view(({ warning }) => warning && bad(warning)));
 }

@@ -1,29 +1,33 @@
 // A call's questions, for its own user.
 
-import { Outcome } from "./actions.js";
-import { box, faint, h, isWebLink, visible } from "./dom.js";
+import { action } from "./actions.js";
+import { box, faint, isWebLink, p, strong, submit, visible } from "./dom.js";
 import { schemaForm } from "./schema-form.js";
 import { signIn } from "./sign-in.js";
 import { appliedUser } from "./user.js";
+import { h, keep } from "./view.js";
 
-/** `then` gives what to show after the word that they are answered or declined. */
-export function questionForm(call, then) {
-  const outcome = new Outcome();
-  if (call.questions[0].mode === "sign_in") {
-    const button = outcome.button(`Sign in to ${call.server}`, () => signIn(outcome, call.server), "primary");
-    return box("stack", h("p", {}, call.questions[0].message, " The call then goes on by itself."), box("row", button), outcome.element);
-  }
-  const parts = call.questions.map((question) => ({ question, form: question.mode === "form" && schemaForm({ properties: {}, ...question.schema }, { isQuestion: true }) }));
-  const answer = (action) => async () => {
-    const answers = parts.map(({ question, form }) => [question.id, { action, content: action === "accept" && form ? form.read() : undefined }]);
-    await outcome.send("POST", `calls/${call.id}/answers`, { as: appliedUser(), body: { answers: Object.fromEntries(answers) } });
-    fields.inert = true;
-    return box("title", h("p", {}, action === "accept" ? "Answered." : "Declined."), then?.());
+/** A later round may use an earlier one's ids, so the whole of each question names it. */
+export const roundOf = (call) => JSON.stringify([call.id, call.attempts, call.questions]);
+
+/** `since` is what has become of the call, if it no longer asks these. */
+export function questionForm(call, since) {
+  const { server, questions } = call, answering = action(roundOf(call));
+  const parts = questions.map((each) => {
+    const form = each.mode === "form" && schemaForm({ properties: {}, ...each.schema }, keep(`${roundOf(call)} ${each.id}`), { isQuestion: true });
+    return { ...each, form };
+  });
+  const answer = (word, told) => async () => {
+    const answers = parts.map(({ id, form }) => [id, { action: word, content: word === "accept" && form ? form.read() : undefined }]);
+    await answering.send("POST", `calls/${call.id}/answers`, { as: appliedUser(), body: { answers: Object.fromEntries(answers) } });
+    return told;
   };
-  const fields = h("form", { className: "stack", onsubmit: outcome.of(answer("accept")) },
-    parts.map(({ question, form }) => [h("p", {}, h("strong", {}, `${call.server} asks: `), visible(question.message)), form ? form.labels : linkTo(question.url)]),
-    box("row", h("button", { className: "primary" }, "Answer"), outcome.button("Decline", answer("decline"))));
-  return box("stack", fields, outcome.element);
+  const form = questions[0].mode === "sign_in"
+    ? answering.form(() => signIn(answering, server), p(questions[0].message, " The call then goes on by itself."), box("row", submit(`Sign in to ${server}`)))
+    : answering.form(answer("accept", "Answered."),
+      parts.map(({ message, form, url }) => [p(strong(`${server} asks: `), visible(message)), form ? form.labels : linkTo(url)]),
+      box("row", submit("Answer"), answering.button("Decline", answer("decline", "Declined."))));
+  return [h("div", { inert: Boolean(since || answering.result) }, form), answering.view((told) => box("title", told, since), since)];
 }
 
 const linkTo = (url) => faint(isWebLink(url) ? h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, visible(url)) : url);

@@ -1,53 +1,31 @@
-// A form for a JSON Schema: a tool's arguments, or the answer to a question.
+// A form for a JSON Schema: a tool's arguments, or the answer to a question. What is typed is kept as text in a `draft`.
 
 import { parse } from "./api.js";
-import { h, json, localTime } from "./dom.js";
+import { folded, json, localTime } from "./dom.js";
+import { bound, h } from "./view.js";
 
 const MAX_DEPTH = 10;
 const INPUT_TYPES = new Map([["email", "email"], ["uri", "url"], ["date", "date"], ["date-time", "datetime-local"]]);
 const NUMBER = /^([-+]?)0*(\d*)(?:\.(\d*))?(e[-+]?\d+)?$/i;
 
 /** `read` gives the value, or throws an error that names the field. A question has its server's titles, defaults and formats. */
-export function schemaForm(root, { isQuestion } = {}) {
+export function schemaForm(root, draft, { isQuestion } = {}) {
   const { properties, required } = plain(root, root);
   const fields = Object.entries(properties ?? { Arguments: { type: "object" } }).map(([name, declared]) => {
-    const schema = plain(declared, root);
-    const [input, read] = isQuestion ? control(schema, root, schema.default, INPUT_TYPES.get(schema.format)) : control(schema, root);
-    input.required = Array.isArray(required) && required.includes(name);
-    const label = h("label", {}, `${(isQuestion && declared?.title) || name}${input.required ? "" : " (optional)"}`, input, schema.description && h("small", {}, String(schema.description)));
-    const hasShape = input.type === "textarea" && (schema.properties ?? schema.items ?? schema.anyOf ?? schema.oneOf) && typeOf(schema) !== "string";
-    const shape = hasShape && h("details", {}, h("summary", {}, `The shape of ${name}`), json({ ...schema, $defs: root.$defs, definitions: root.definitions }));
-    return { name, input, read, label: [label, shape] };
+    const schema = plain(declared, root), isRequired = Array.isArray(required) && required.includes(name);
+    const asked = isQuestion && { first: schema.default, inputType: INPUT_TYPES.get(schema.format) };
+    const { input, text, read } = control(schema, draft, name, { root, properties: { required: isRequired }, ...asked });
+    const hasShape = input.properties.rows > 1 && (schema.properties ?? schema.items ?? schema.anyOf ?? schema.oneOf);
+    const label = [
+      h("label", {}, (isQuestion && declared?.title) || name, !isRequired && " (optional)", input, schema.description && h("small", {}, schema.description)),
+      hasShape && folded(`The shape of ${name}`, json({ ...schema, $defs: root.$defs, definitions: root.definitions })),
+    ];
+    return { name, label, read: () => (text === "" ? undefined : read()) };
   });
-  const valueOf = (field) => checked(field, () => (field.input.value === "" ? undefined : field.read()));
   return {
     labels: fields.map((field) => field.label),
-    read: () => (properties ? Object.fromEntries(fields.map((field) => [field.name, valueOf(field)])) : (valueOf(fields[0]) ?? {})),
+    read: () => (properties ? Object.fromEntries(fields.map((field) => [field.name, field.read()])) : (fields[0].read() ?? {})),
   };
-}
-
-/** Inputs for changing `values`, by name, each of the type that it has. One that is left alone is given back exactly. */
-export function valueForm(values, whose) {
-  const fields = Object.entries(values).map(([name, value]) => {
-    const type = JSON.isRawJSON?.(value) ? "number" : typeof value;
-    const [input, read] = control({ type }, {}, value);
-    if (type === "boolean") input.options[0].remove();
-    input.ariaLabel = `${name} ${whose}`;
-    const first = input.value;
-    return [name, input, () => checked({ name: input.ariaLabel, input }, () => (input.value === first ? value : read()))];
-  });
-  return { inputs: new Map(fields), read: () => Object.fromEntries(fields.map(([name, , read]) => [name, read()])) };
-}
-
-function checked({ name, input }, read) {
-  input.ariaInvalid = null;
-  try {
-    return read();
-  } catch (error) {
-    input.ariaInvalid = "true";
-    input.focus();
-    throw new Error(`${name}: ${error.message}`);
-  }
 }
 
 /** With what it refers to put in its place, and without the null that only makes it optional. */
@@ -62,46 +40,57 @@ function plain(schema, root, depth = 0) {
 
 /** As [value, label] pairs. */
 function optionsOf(schema, root) {
-  const shown = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  if (schema.enum) return schema.enum.map((value, index) => [value, schema.enumNames?.[index] ?? shown(value)]);
-  if (typeOf(schema) === "boolean") return [[true, "true"], [false, "false"]];
+  if (schema.enum) return schema.enum.map((value, index) => [value, schema.enumNames?.[index]]);
+  if (typeOf(schema) === "boolean") return [[true], [false]];
   const choices = (schema.oneOf ?? schema.anyOf)?.map((each) => plain(each, root)).filter((each) => each.type !== "null");
-  return choices?.length && choices.every((each) => "const" in each) ? choices.map((each) => [each.const, each.title ?? shown(each.const)]) : null;
+  return choices?.length && choices.every((each) => "const" in each) && choices.map((each) => [each.const, each.title]);
 }
 
 const typeOf = (schema) => [schema.type].flat().find((each) => each !== "null");
+const written = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
-function control(schema, root, first, inputType) {
-  const type = typeOf(schema);
-  const options = optionsOf(type === "array" ? plain(schema.items, root) : schema, root);
-  if (options) {
-    const multiple = type === "array";
-    const select = h("select", { multiple }, !multiple && h("option", { value: "" }), options.map(([each, label], value) => h("option", { value, selected: [first].flat().includes(each) }, String(label))));
-    const chosen = () => [...select.selectedOptions].map((each) => options[each.value][0]);
-    return [select, () => (multiple ? chosen() : chosen()[0])];
+/** One value's `input`, its `text`, and a function that reads it. `first` is its value until something is typed. */
+export function control(schema, draft, name, { root, properties, first, inputType }) {
+  const type = typeOf(schema), multiple = type === "array", isTime = inputType === "datetime-local";
+  const options = optionsOf(multiple ? plain(schema.items, root) : schema, root);
+  const isText = type === "string" && !options, isNumber = ["number", "integer"].includes(type) && !options;
+  const field = bound(draft, name, first == null ? "" : isTime ? localTime(first).replace(" ", "T") : isText ? first : JSON.stringify(first));
+  const valueIn = isTime ? (text) => new Date(text).toISOString() : isText ? String : isNumber ? numberIn : jsonIn;
+  let value, fault;
+  try {
+    value = valueIn(field.value);
+  } catch (error) {
+    fault = new Error(`${properties.ariaLabel ?? name}: ${error.message}`);
   }
-  const placeholder = schema.default == null ? "" : JSON.stringify(schema.default);
-  const value = first === undefined ? "" : type === "string" ? (first ?? "") : JSON.stringify(first);
-  const field = (tag, properties, read) => {
-    const input = h(tag, { placeholder, value, autocomplete: "off", ...properties });
-    return [input, () => read(input.value)];
+  const placeholder = JSON.stringify(schema.default ?? undefined) ?? (isText || isNumber ? "" : "JSON");
+  const common = { ...properties, ...field, placeholder, ariaInvalid: String(Boolean(fault && field.value)) };
+  const input = options ? select(options, value, { ...properties, multiple }, (text) => draft.set(name, text))
+    : inputType ? h("input", { type: inputType, step: "any", ...common })
+    : isNumber ? h("input", { inputMode: "decimal", ...common })
+    : h("textarea", { ...common, ...(isText ? { rows: 1, title: "Shift+Enter starts a new line.", onkeydown: submitOnEnter } : { rows: 3, spellcheck: false }) });
+  const read = () => {
+    if (fault) throw fault;
+    return value;
   };
-  if (inputType === "datetime-local") return field("input", { type: inputType, step: "any", value: localTime(value) }, (text) => new Date(text).toISOString());
-  if (inputType) return field("input", { type: inputType }, String);
-  if (type === "string") return field("textarea", { rows: 1, style: "field-sizing: content", title: "Shift+Enter starts a new line.", onkeydown: submitOnEnter }, String);
-  if (type === "number" || type === "integer") return field("input", { inputMode: "decimal" }, (text) => numberIn(text.trim()));
-  return field("textarea", { placeholder: placeholder || "JSON", rows: 3, spellcheck: false }, jsonIn);
+  return { input, text: field.value, read };
+}
+
+function select(options, value, properties, set) {
+  const chosen = (properties.multiple ? [value].flat() : [value]).map((each) => JSON.stringify(each));
+  const oninput = ({ target }) => set(target.multiple && target.value ? `[${[...target.selectedOptions].map((each) => each.value)}]` : target.value);
+  const option = ([each, label]) => h("option", { value: JSON.stringify(each), selected: chosen.includes(JSON.stringify(each)) }, label ?? written(each));
+  return h("select", { ...properties, oninput }, !properties.multiple && h("option", { value: "" }), options.map(option));
 }
 
 function submitOnEnter(event) {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing || !this.form) return;
   event.preventDefault();
-  this.form.querySelector("button").click();
+  this.form.requestSubmit();
 }
 
 /** As people write one, such as .5 or +007, and with all its digits. */
 function numberIn(text) {
-  const [, sign, whole, fraction, exponent = ""] = NUMBER.exec(text) ?? [];
+  const [, sign, whole, fraction, exponent = ""] = NUMBER.exec(text.trim()) ?? [];
   if (sign === undefined || !/^[^e]*\d/i.test(text)) throw new Error(`"${text}" is not a number. Write it like 1250.5.`);
   return parse(`${sign === "-" ? "-" : ""}${whole || 0}${fraction ? `.${fraction}` : ""}${exponent}`);
 }

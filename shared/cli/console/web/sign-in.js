@@ -1,31 +1,25 @@
 // Signing in to a server from here. The browser leaves for the server's page, and comes back to this console's own address.
 
-import { link } from "./address.js";
+import { href } from "./address.js";
 import { isWebLink } from "./dom.js";
 import { appliedUser } from "./user.js";
 
-export async function signIn(outcome, server) {
+export async function signIn(signingIn, server) {
   const body = { server, redirect_uri: `${location.origin}/{issuer_hash}/callback` };
-  const { url } = await outcome.send("POST", "sign-ins", { as: appliedUser(), body });
+  const { url } = await signingIn.send("POST", "sign-ins", { as: appliedUser(), body });
   if (!isWebLink(url)) throw new Error("The link is not that of a sign-in on the web.");
-  sessionStorage.setItem("signing in from", link("sign-ins"));
+  sessionStorage.setItem("signing in from", href("sign-ins"));
   location.assign(url);
 }
 
-let callback = null;
+/** The address to which the browser has just come back, until the page has taken it. */
+export const callbacks = [];
 
 /** Any site can send a browser to the callback's address. It counts only in a tab that began a sign-in. */
 export function noteReturn() {
   if (!location.pathname.endsWith("/callback")) return;
   const from = sessionStorage.getItem("signing in from");
   sessionStorage.removeItem("signing in from");
-  callback = from && location.href;
+  if (from) callbacks.push(location.href);
   history.replaceState(null, "", `/${from ?? "#sign-ins"}`);
-}
-
-/** The address to which the browser has just come back, once. */
-export function takeCallback() {
-  const taken = callback;
-  callback = null;
-  return taken;
 }

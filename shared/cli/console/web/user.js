@@ -1,46 +1,37 @@
 // The user whom a page looks as.
 
-import { address, chosenUser, go, USER_PARAMS } from "./address.js";
-import { api, Refused } from "./api.js";
-import { faint, h } from "./dom.js";
+import { address, chosenUser, reopen, USER_PARAMS } from "./address.js";
+import { api } from "./api.js";
+import { bad, faint } from "./dom.js";
+import { shown, watch } from "./live.js";
+import { bound, h, keep } from "./view.js";
 
 const LABELS = { email: "User", roles: "Roles", region: "Region", workspace: "Workspace", manager: "Manager", toolset: "Toolset" };
 
-/** Whom the gateway takes this page's requests to be from. */
-export async function whoAmI() {
-  try {
-    return await api("GET", "me", { as: chosenUser() });
-  } catch (error) {
-    throw error instanceof Refused && error.status === 400 && !chosenUser().email ? new Error("Choose a user above.") : error;
-  }
-}
+/** Whom the gateway takes the chosen user to be. Every page reads this trifle, so a frozen gateway is soon noticed. */
+export const watchMe = () => watch("me", () => api("GET", "me", { as: chosenUser(), seconds: 4 }), 3);
 
-export const isMe = (me, email) => me.email.toLowerCase() === email.toLowerCase();
-
-export function userForm() {
-  const user = chosenUser();
-  const field = ([part, label]) =>
-    h("label", {}, label, h("input", { id: `user-${part}`, name: USER_PARAMS[part], value: user[part] ?? "", required: part === "email", autocomplete: "off", spellcheck: false }));
-  const onsubmit = (event) => {
-    event.preventDefault();
-    go({ tool: address().params.tool, ...Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, value.trim()])) });
-  };
-  const form = h("form", { className: "row user", ariaLabel: "The user to look as", onsubmit, oninput: () => form.classList.add("is-edited") },
-    Object.entries(LABELS).map(field), h("button", { id: "user-look" }, "Look as this user"));
-  const fill = (me) => {
-    for (const [part, name] of Object.entries(USER_PARAMS)) form.elements[name].value ||= [me[part] ?? []].flat().join(", ");
-  };
-  if (!user.email) whoAmI().then(fill, () => {}); // The page says why, if it cannot be read.
-  return form;
-}
+export const isMe = (email) => watchMe().value?.email.toLowerCase() === email.toLowerCase();
+export const isUserEdited = () => keep("user").size > 0;
 
 /** The chosen user, for an action. It is refused while the form names another. */
 export function appliedUser() {
-  if (document.querySelector(".user.is-edited")) throw new Error('The user above has been changed. Press "Look as this user" first.');
+  if (isUserEdited()) throw new Error('The user above has been changed. Press "Look as this user" first.');
   return chosenUser();
 }
 
-/** A deployed gateway goes by the operator's token, whoever is chosen. */
-export const notAsChosen = (me) =>
-  chosenUser().email && !isMe(me, chosenUser().email) &&
-  faint(`You are signed in as ${me.email}. Calls, approvals, answers and sign-ins are your own, whoever is chosen.`);
+/** The form, and under it `draw(me, user)`. They differ on a deployed gateway, which goes by the operator's token. */
+export function asUser(draw) {
+  const reading = watchMe(), user = chosenUser().email ? chosenUser() : reading.value;
+  const field = ([part, label]) => h("label", {}, label,
+    h("input", { name: USER_PARAMS[part], required: part === "email", ...bound(keep("user"), part, [user?.[part]].flat().join(", ")) }));
+  const page = (me) => [
+    !isMe(user.email) && faint(`You are signed in as ${me.email}. Calls, approvals, answers and sign-ins are your own, whoever is chosen.`),
+    draw(me, user),
+  ];
+  return [
+    h("form", { className: "row user", ariaLabel: "The user to look as", spellcheck: false, onsubmit: reopen({ tool: address().params.tool }) },
+      Object.entries(LABELS).map(field), h("button", {}, "Look as this user")),
+    !user && reading.error?.status === 400 ? bad("Choose a user above.") : shown(reading, page),
+  ];
+}

@@ -1,0 +1,81 @@
+// One held call in a batch's table: its tick, its values, and what has come of it.
+
+import { link } from "./address.js";
+import { bad, badge, box, code, faint, folded, json, visible } from "./dom.js";
+import { ending, outcomeOf } from "./endings.js";
+import { proposal } from "./proposal.js";
+import { control } from "./schema-form.js";
+import { h, redraw } from "./view.js";
+
+export const HEADINGS = ["Call", "Values", "Status"];
+
+/** What a person is asked about one call. A call that is edited, or comes to them again, is a new row in the same place. */
+export class Row {
+  /** True, false, or null while it is left out of the decision. */
+  tick = null;
+  /** What has been typed, while it is being edited. */
+  draft = null;
+  /** The `decision` that was taken or its `refusal`, and the `latest` reading of the call once it is closed. */
+  decision; refusal; latest;
+
+  /** A row that has a `warning` must be ticked by its reader. */
+  constructor({ id, tool, approval, undoes }, place, warning) {
+    Object.assign(this, { id, tool, approval, undoes, place, warning, tick: warning ? null : true });
+  }
+
+  get outcome() {
+    if (!this.latest) return "checking";
+    return this.decision?.approved === false && this.latest.error?.code === "denied" ? "dropped" : outcomeOf(this.latest);
+  }
+
+  /** Throws if a value is not of its type. The arguments always go with an approval, which binds it to them. */
+  decide(reason) {
+    const edited = () => Object.fromEntries(this.#fields().map(({ name, value, read }) => [name, this.draft.has(name) ? read() : value]));
+    const verdict = this.tick ? { arguments: this.draft ? edited() : this.approval.arguments } : { reason };
+    return { call: this.id, approver: this.approval.approver, approved: this.tick, ...verdict };
+  }
+
+  cells(isOpen, isOwn) {
+    const tick = h("input", {
+      type: "checkbox", ariaLabel: `Approve call ${this.place}`, disabled: !isOpen,
+      checked: Boolean(isOpen ? this.tick : this.decision?.approved), indeterminate: isOpen && this.tick === null,
+      oninput: ({ target }) => (this.tick = target.checked),
+    });
+    const name = box("name", h("label", { className: "tick" }, tick, `${this.place}.`), link(code(this.tool), "call", { id: this.id }));
+    return [name, ...(isOpen ? this.#open(isOwn && !this.undoes) : this.#closed()).map((content) => box("stack close", content))];
+  }
+
+  #open(mayEdit) {
+    const { arguments: given, changes, preview, reason } = this.approval, label = this.draft ? "Discard edits" : "Edit";
+    const onclick = ({ target }) => {
+      this.draft = this.draft ? null : new Map();
+      redraw();
+      target.closest("td").querySelector("input, select, textarea, button").focus();
+    };
+    const more = box("more",
+      mayEdit && Object.keys(given).length && h("button", { type: "button", ariaLabel: `${label}: call ${this.place}`, onclick }, label),
+      preview !== undefined && folded("The record", json(preview)));
+    const warning = this.tick === null && h("p", { className: "wait" }, this.warning, " Read it, and tick it to approve it.");
+    return [
+      [proposal(given, changes, this.draft && new Map(this.#fields().map(({ name, input }) => [name, input]))), more],
+      [badge("held"), reason && faint(visible(reason)), warning, this.refusal && bad(visible(this.refusal))],
+    ];
+  }
+
+  #closed() {
+    const { arguments: given, changes } = this.approval, sent = this.decision?.arguments ?? given, edited = this.latest?.edited;
+    return [
+      // An edit may have named another record, so the old values are not shown beside it.
+      JSON.stringify(sent) === JSON.stringify(given) ? proposal(given, changes) : proposal(sent),
+      [ending(this.latest ?? {}, this.outcome), edited && faint(`Edited: ${visible(Object.keys(edited).join(", "))}`)],
+    ];
+  }
+
+  /** Each input is of the type that its value has. */
+  #fields() {
+    return Object.entries(this.approval.arguments).map(([name, value]) => {
+      const type = JSON.isRawJSON(value) ? "number" : typeof value;
+      return { name, value, ...control({ type }, this.draft, name, { first: value, properties: { ariaLabel: `${name} of call ${this.place}` } }) };
+    });
+  }
+}
