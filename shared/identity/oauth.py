@@ -25,12 +25,11 @@ from ..upstream import Cause, Credentials, Fault, Upstreams, unsent
 from .grants import Grants, anyone_at
 from .oauth_errors import as_faults, explain, not_registered, own_error
 from .oauth_http import UnderAddressRules, check_link
-from .oauth_providers import ProviderSteps, may_refuse_offline_access
+from .oauth_providers import ProviderSteps
 from .user_tokens import Access, Party, Rejection, sign_in_required
 
 CLIENT_NAME = "SalesCoach tool gateway"
 
-_NO_OFFLINE_SECONDS = 30 * 24 * 3600
 _GATEWAY = Caller(email="")
 _SESSION = "gateway"
 """The SDK's second proof of who is finishing. Here the user's identity is proved on each request."""
@@ -110,8 +109,7 @@ class OAuth:
         except sdk.OAuthError as error:
             if error.reason == "wrong_user":
                 raise Problem("forbidden", "Only the user who started a sign-in can finish it.") from None
-            advice = await self._note_failure(found[0], error) if found else ""
-            raise Problem("invalid_request", f"The sign-in failed: {explain(error)}.{advice}") from None
+            raise Problem("invalid_request", f"The sign-in failed: {explain(error)}.") from None
         except ValueError:
             raise Problem("invalid_request", "callback_url: it is not an address.") from None
         if result.data["oid"] and not caller.oid:  # The request that started it showed who this is.
@@ -150,34 +148,16 @@ class OAuth:
     async def _start(self, party: Party, anonymous: Credentials, redirect_uri: str | None) -> str:
         demand = await self._demand_text(party)
         challenge = sdk.Challenge.model_validate_json(demand) if demand else await self._probe(party, anonymous)
-
-        async def begin(*, asks_offline: bool) -> sdk.AuthorizationRequest:
-            data = {"demand": demand, "oid": party.caller.oid, "asks_offline": asks_offline}
-            return await self._auth(party, asks_offline=asks_offline).start_authorization(
-                challenge, session_id=_SESSION, redirect_uri=redirect_uri, data=data
-            )
-
-        asks_offline = not await self._grants.get(party.caller, _no_offline_key(party))
+        data = {"demand": demand, "oid": party.caller.oid}
         with as_faults():
             if party.entry.oauth_client_id and not await self._grants.get(_GATEWAY, _issuer_key(party)):
                 issuer = (await self._discover(party, challenge)).authorization_server.issuer
                 await self._grants.compare_and_set(_GATEWAY, _issuer_key(party), None, issuer)
-            try:
-                request = await begin(asks_offline=asks_offline)
-            except sdk.OAuthError as error:
-                if not (asks_offline and may_refuse_offline_access(error)):
-                    raise
-                request = await begin(asks_offline=False)
+            request = await self._auth(party).start_authorization(
+                challenge, session_id=_SESSION, redirect_uri=redirect_uri, data=data
+            )
         await check_link(self._upstreams.network, request.url)
         return request.url
-
-    async def _note_failure(self, party: Party, error: sdk.OAuthError) -> str:
-        """Leave offline access out of the user's next sign-ins, or put it back if that was no help. Returns advice."""
-        if not (isinstance(error, sdk.AuthorizationFailedError) and error.data and may_refuse_offline_access(error)):
-            return ""
-        mark = "refused" if error.data.get("asks_offline") else None
-        await self._grants.put(party.caller, _no_offline_key(party), mark, _NO_OFFLINE_SECONDS)
-        return " Start it again first: the gateway will no longer add a request to stay signed in." if mark else ""
 
     async def _bind_client(self, party: Party, origin: str) -> bool:
         key = f"origin of {_issuer_key(party)}"
@@ -224,9 +204,9 @@ class OAuth:
         context = sdk.StepContext(server_url=_url(party), challenge=challenge, http_client_factory=self._http)
         return await ProviderSteps(self._settings.authority, party.entry.oauth_issuer).discover(context)
 
-    def _auth(self, party: Party, *, asks_offline: bool = True) -> sdk.UserAuth:
+    def _auth(self, party: Party) -> sdk.UserAuth:
         bind = partial(self._bind_client, party)
-        steps = ProviderSteps(self._settings.authority, party.entry.oauth_issuer, asks_offline, bind)
+        steps = ProviderSteps(self._settings.authority, party.entry.oauth_issuer, bind)
         app = self._app(party.caller, lambda _: self._server_settings(party), steps)
         return app.auth(_url(party), user_id=_user_id(party.caller), account=_account(party))
 
@@ -283,10 +263,6 @@ def _demand_key(party: Party) -> str:
 
 def _sign_in_key(party: Party) -> str:
     return f"sign-in {_user_id(party.caller)} {_account(party)}"
-
-
-def _no_offline_key(party: Party) -> str:
-    return f"no offline {_user_id(party.caller)} {_account(party)} {party.entry.oauth_client_id}"
 
 
 def _issuer_key(party: Party) -> str:

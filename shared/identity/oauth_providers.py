@@ -18,20 +18,16 @@ from ..text import one_line
 from .oauth_errors import own_error
 from .sign_ins import query_of
 
-_OFFLINE_SCOPES = ("offline_access", "refresh_token")
+GOOGLE = "https://accounts.google.com"
+
 _PUBLISHED = "gateway_published_issuer"
 """The field of the metadata that carries the published issuer from a sign-in's start to its finish."""
-
-
-_NOT_ABOUT_OFFLINE_ACCESS = ("invalid_grant", "server_error", "temporarily_unavailable")
 
 
 @dataclass
 class ProviderSteps(sdk.OAuthSteps):
     authority: str
     accepted_issuer: str | None = None
-    asks_offline: bool = True
-    """Whether to ask for a refresh token in ways that neither the entry nor the SDK would."""
     bind_client: Callable[[str], Awaitable[bool]] | None = None
     """Binds a registered client to the first origin that it is given, and says whether this is that one."""
 
@@ -49,14 +45,6 @@ class ProviderSteps(sdk.OAuthSteps):
         _check_can_sign_in(server)
         return discovery.model_copy(update={"authorization_server": server})
 
-    async def select_scopes(self, ctx: sdk.StepContext, discovery: sdk.Discovery, /) -> list[str]:
-        """Add the scope for a refresh token, unless it would stand alone and so replace the provider's defaults."""
-        scopes = await super().select_scopes(ctx, discovery)
-        if not (scopes and self.asks_offline) or _asks_for_refresh_token(scopes):
-            return scopes
-        listed = {*discovery.authorization_server.scopes_supported, *discovery.scopes}
-        return scopes + [scope for scope in _OFFLINE_SCOPES if scope in listed][:1]
-
     async def start_authorization(
         self,
         ctx: sdk.StepContext,
@@ -69,9 +57,8 @@ class ProviderSteps(sdk.OAuthSteps):
         server = discovery.authorization_server
         if self._is_entra(server.issuer):  # A forced consent would stop users for whom only an admin may consent.
             params |= {"resource": None, "prompt": None}
-        elif self.asks_offline and not _asks_for_refresh_token(scopes):  # This is Google's way.
-            prompt = query_of(server.authorization_endpoint or "").get("prompt", "consent")
-            params |= {"access_type": "offline", "prompt": prompt}
+        elif server.issuer.rstrip("/") == GOOGLE:  # It has no scope by which an entry could ask for a refresh token.
+            params |= {"access_type": "offline", "prompt": "consent"}
         pending = await super().start_authorization(ctx, discovery, client, scopes, **params)
         if (
             ctx.settings.client
@@ -135,12 +122,6 @@ class ProviderSteps(sdk.OAuthSteps):
         return issuer.startswith(self.authority.rstrip("/") + "/")
 
 
-def may_refuse_offline_access(error: sdk.OAuthError) -> bool:
-    """Whether asking for a refresh token may be what failed. Providers have no one code for that."""
-    is_refused = error.reason in ("registration_refused", "authorization_refused", "token_request_refused")
-    return is_refused and error.error_code not in _NOT_ABOUT_OFFLINE_ACCESS
-
-
 def _origin(url: str) -> str:
     try:
         parsed = URL(url)
@@ -164,10 +145,6 @@ def _stands_for(published: str, issuer: str) -> bool:
     """Whether the two are the same, where `{tenantid}` in the path of the published one stands for any tenant."""
     pattern = re.escape(published).replace(re.escape("/{tenantid}/"), r"(?<!/)/[\w.-]+/", 1)
     return re.fullmatch(pattern, issuer) is not None
-
-
-def _asks_for_refresh_token(scopes: Sequence[str]) -> bool:
-    return any(scope in _OFFLINE_SCOPES for scope in scopes)
 
 
 def _recording(

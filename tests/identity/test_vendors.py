@@ -7,7 +7,7 @@ import pytest
 from mcp.client import oauth as sdk
 from yarl import URL
 
-from shared.identity import oauth
+from shared.identity import oauth, oauth_providers
 
 from ..support.authorization import REDIRECT
 from ..support.harness import ADMIN, COLLEAGUE, SELLER
@@ -28,9 +28,11 @@ def recipe(vendor):
 
 
 @pytest.fixture
-def set_up(stack, launch, server):
+def set_up(stack, launch, server, monkeypatch):
     async def set_up(kind, **changes):
         vendor = await stack.enter_async_context(kind())
+        if vendor.public_url == oauth_providers.GOOGLE:
+            monkeypatch.setattr(oauth_providers, "GOOGLE", vendor.url)
         entry = recipe(vendor) | {"Name": "Things", "Url": vendor.protect(server).url} | changes
         return vendor, await launch(entry, **REDIRECT, **vendor.settings)
 
@@ -87,7 +89,7 @@ async def test_entra_may_name_any_tenant_and_is_sent_no_resource(tenant, set_up)
     vendor, gateway = await set_up(Microsoft, OAuthScopes="api://reports/.default")
     vendor.metadata["issuer"] = f"{vendor.url}/{tenant}/v2.0"
     await vendor.connect(gateway, SELLER)
-    assert vendor.asked[0]["scope"] == "api://reports/.default offline_access"
+    assert vendor.asked[0]["scope"] == "api://reports/.default"
     assert "resource" not in {*vendor.asked[0], *vendor.token_requests[0]}
 
 
