@@ -136,7 +136,10 @@ class Keyring:
             made.tokens = await self._user_token(entry, caller)
             made.asks_for_scopes = entry.user_auth == "oauth"
         made.person = (caller.owner, caller.oid, caller.roles if entry.signed_identity else None)
-        made.are_personal = bool(own or extra or entry.user_auth)
+        if extra or entry.user_auth or any(name.startswith("USER.") for name in own):
+            made.holder = caller.email
+        elif own:
+            made.holder = caller.workspace
         return made
 
 

@@ -120,8 +120,8 @@ class Sender:
         except Fault as fault:
             failed = fault.failed
         else:
-            upstream.report(entry.id, Completed({}, is_error=False), is_personal=False)
+            upstream.report(entry.id, Completed({}, is_error=False), credentials.holder)
             return result
         if failed.cause in NO_CONNECTION:
-            upstream.report(entry.id, failed, is_personal=credentials.are_personal)
+            upstream.report(entry.id, failed, credentials.holder)
         raise Fault(failed)

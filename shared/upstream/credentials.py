@@ -41,8 +41,8 @@ class Credentials:
     tokens: TokenSource | None = None
     tracing: dict[str, str] = field(default_factory=dict)
     secrets: tuple[str, ...] = ()
-    are_personal: bool = False
-    """Whether any of them is the user's, the workspace's or the call's own."""
+    holder: str | None = None
+    """The user who has brought any of them, or else the workspace. It is None if they are all the gateway's."""
     signed: Minted | None = None
     asks_for_scopes: bool = False
     """Whether a 403 for want of a scope can be mended."""
@@ -50,6 +50,10 @@ class Credentials:
     """Whether the latest fetch of a token has brought none yet. A timeout then is not the server's doing."""
     _token: str | None = None
     _signed: str | None = None
+
+    @property
+    def are_personal(self) -> bool:
+        return self.holder is not None
 
     @property
     def identity(self) -> Identity:

@@ -42,10 +42,12 @@ class Breaker:
     def __init__(self) -> None:
         self._failures = 0
         self._open_until = 0.0
+        self._only_holder: str | None = None
+        """Whose credentials have met all of the failures, if one holder's have. The fault may then be theirs."""
 
     @property
     def is_open(self) -> bool:
-        return self._failures >= FAILURES_TO_OPEN
+        return self._failures >= FAILURES_TO_OPEN and not self._only_holder
 
     def refusal(self, now: float, *, takes_trial: bool = True) -> Failed | None:
         """Return why a request may not go out now, or None if it may.
@@ -61,7 +63,7 @@ class Breaker:
             self._open_until = now + OPEN_SECONDS  # If the trial never reports, another call gets a turn.
         return None
 
-    def report(self, outcome: Outcome, now: float, *, personal_credentials: bool) -> bool:
+    def report(self, outcome: Outcome, now: float, holder: str | None) -> bool:
         """Count an outcome, and return whether that opened the breaker.
 
         Any answer shows that the server is up, even a refusal or a tool's error.
@@ -71,11 +73,14 @@ class Breaker:
             if cause not in _NO_NEWS:
                 self._failures = 0
             return False
-        if personal_credentials and cause not in MET_BY_EVERYONE:
+        if holder and cause not in NO_CONNECTION:
             return False  # Some servers answer a bad key with a 500, and one user's key must not shut out the rest.
+        was_open = self.is_open
+        is_alone = cause not in MET_BY_EVERYONE and (not self._failures or holder == self._only_holder)
+        self._only_holder = holder if is_alone else None
         self._failures += 1
         self._open_until = now + OPEN_SECONDS
-        return self._failures == FAILURES_TO_OPEN
+        return self.is_open and not was_open
 
 
 @dataclass(slots=True)
@@ -102,9 +107,9 @@ class Upstream:
                 return True
         return False
 
-    def report(self, server: str, outcome: Outcome, *, is_personal: bool) -> None:
-        """Tell the breaker how a request went. A failure that `is_personal` to one user must not shut out the rest."""
-        if self.breaker.report(outcome, time.monotonic(), personal_credentials=is_personal):
+    def report(self, server: str, outcome: Outcome, holder: str | None) -> None:
+        """Tell the breaker how a request went. Give a `holder` if a failure may be one user's or workspace's alone."""
+        if self.breaker.report(outcome, time.monotonic(), holder):
             audit("breaker_open", server=server)
 
 

@@ -9,7 +9,7 @@ from shared.upstream.pool import FAILURES_TO_OPEN, OPEN_SECONDS
 
 from ..support import scripted as do
 from ..support.authorization import REDIRECT
-from ..support.harness import COLLEAGUE, SELLER
+from ..support.harness import ADMIN, COLLEAGUE, SELLER, user
 from ..support.scripted import READ
 from .test_oauth import OAUTH
 
@@ -32,9 +32,9 @@ def expire_token(authorization, who):
         del access[token]
 
 
-async def first_errors(gateway):
-    """Make enough of the seller's writes to open the breaker. Returns the errors that they end with."""
-    calls = (gateway.call(do.WRITE, {"n": n}) for n in range(FAILURES_TO_OPEN))
+async def first_errors(gateway, users=(SELLER,)):
+    """Make enough of these users' writes to open the breaker. Returns the errors that they end with."""
+    calls = (gateway.call(do.WRITE, {"n": n}, users[n % len(users)]) for n in range(FAILURES_TO_OPEN))
     return [call["error"] for call in await asyncio.gather(*calls)]
 
 
@@ -65,6 +65,42 @@ async def test_one_users_slow_handshake_does_not_open_the_circuit(signed_in, scr
     assert (await gateway.call(READ, who=COLLEAGUE))["status"] == "completed"
 
 
+async def hang_in_the_handshake(gateway, server, users):
+    server.on["initialize"] = server.on["server/discover"] = do.hang
+    server.sessions = {}
+    await asyncio.gather(*(gateway.call(do.WRITE, who=who) for who in users))  # These find that the sessions are lost.
+    return await first_errors(gateway, users)
+
+
+async def test_a_handshake_that_hangs_for_two_users_opens_the_circuit(signed_in, scripted, audit, clocks):
+    server = await scripted(legacy=True)
+    gateway = await signed_in(server)
+    errors = await hang_in_the_handshake(gateway, server, (SELLER, COLLEAGUE))
+    assert (len(audit("breaker_open")), {error["code"] for error in errors}) == (1, {"circuit_open"})
+    del server.on["initialize"], server.on["server/discover"]
+    clocks.jump(OPEN_SECONDS)
+    assert (await gateway.call(READ))["status"] == "completed"
+
+
+@pytest.mark.parametrize(
+    ("key", "users"),
+    [
+        ("{{KEY}}", (user(workspace="w1"), user("colleague@example.com", workspace="w1"))),
+        ("{{user.KEY}}", (user(workspace="w1"), user(workspace="w2"))),
+    ],
+    ids=["a workspace's two users", "a user's two workspaces"],
+)
+async def test_one_holders_key_does_not_open_the_circuit(launch, scripted, audit, key, users):
+    server = await scripted(legacy=True)
+    gateway = await launch(server.entry(Headers={"X-Key": key}, TimeoutSeconds=1, MaxAttempts=1))
+    await gateway.send("PUT", "variables/KEY", ADMIN, params={"workspace": "w1"}, json={"value": "ours"})
+    for who in users:
+        await gateway.send("PUT", "variables/KEY", who, json={"value": "mine"})
+        assert (await gateway.call(READ, who=who))["status"] == "completed"
+    errors = await hang_in_the_handshake(gateway, server, users)
+    assert (audit("breaker_open"), {error["code"] for error in errors}) == ([], {"unreachable"})
+
+
 async def test_a_user_with_no_token_does_not_use_up_an_open_circuits_trial(
     signed_in, server, authorization, clocks, audit
 ):
@@ -88,7 +124,7 @@ async def test_calls_that_the_store_is_slow_to_claim_do_not_open_the_circuit(lau
 
     gateway = await launch(server.entry(TimeoutSeconds=1), parts={"store": store})
     store.before_put = hold_claims
-    assert all(await first_errors(gateway))
+    assert all(await first_errors(gateway, (SELLER, COLLEAGUE)))
     assert (audit("breaker_open"), server.runs) == ([], [])
 
 

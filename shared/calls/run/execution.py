@@ -195,11 +195,12 @@ class _Trip:
                 )
         except TimeoutError:
             outcome = self._timed_out(late, timeout)
-        # One task's failing polls, or streams that a proxy cuts while one user thinks, must not shut others out.
-        is_personal = self.credentials.are_personal or isinstance(step, Poll) or self.has_asked or self.is_claiming
-        self.upstream.report(call.request.server, outcome, is_personal=is_personal)
         if not self.is_claiming:  # Otherwise it was the store that took too long.
-            user = call.caller.owner if is_personal else None
+            # One task's failing polls, or streams that a proxy cuts while one user thinks, must not shut others out.
+            is_users = isinstance(step, Poll) or self.has_asked
+            holder = self.credentials.holder or (call.caller.email if is_users else None)
+            self.upstream.report(call.request.server, outcome, holder)
+            user = call.caller.owner if holder else None
             self.executor.health.note(self.prepared.tool.entry, outcome, call.id, user=user)
         is_of_a_task = isinstance(step, Poll) or (isinstance(outcome, Deferred) and outcome.task)
         if is_of_a_task and isinstance(outcome, (Deferred, NeedsInput)):
