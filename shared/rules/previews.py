@@ -17,9 +17,9 @@ from ..upstream import Cause, Fault, unsent
 from .error_kinds import QUOTE
 from .locks import Locks
 from .reads import RuleReads, Unread, target_of
+from .redaction import MAX_PREVIEW_BYTES, PREVIEW_TOO_LARGE
 from .verdict import Denial
 
-MAX_PREVIEW_BYTES = 24 * 2**10
 READ_SECONDS = 15
 """A caller's request waits for this read."""
 _FOR_A_GUARD = "A rule goes by the record, which"
@@ -112,7 +112,7 @@ class Previews:
             raise Unread(f"Unchanged has no value: {error}", is_final=True) from None
         shown = await reading.shown()
         if len(await jsontext.adumps(shown)) > MAX_PREVIEW_BYTES:
-            shown = f"The preview is over {MAX_PREVIEW_BYTES // 2**10} KiB, and is not shown."
+            shown = PREVIEW_TOO_LARGE
         return {"shown": shown, "unchanged": await jsontext.avalue_digest(value)}
 
 

@@ -1,12 +1,14 @@
 """`Redact`: hiding fields of a result, and withholding whatever cannot be checked for them."""
 
 import asyncio
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from .. import jsontext
 from ..api.calls import CallError
+from ..calls.model.policy import CHECK_FAILED
 from ..jsontext import Object
 from ..pacing import paced, pause
 from ..upstream import MAX_DEPTH, Cause, Completed, Deferred, Failed, NeedsInput, Outcome, Ran, blocks_of
@@ -18,9 +20,16 @@ EVERY_FIELD = "*"
 """Stands for the fields of rules that cannot be read. No rule can name it."""
 WORDS_WITHHELD = "a rule withholds its words"
 WITHHELD = {"type": "text", "text": "[Some content is withheld, since it cannot be checked for hidden fields.]"}
+MAX_PREVIEW_BYTES = 24 * 2**10
+PREVIEW_TOO_LARGE = f"The preview is over {MAX_PREVIEW_BYTES // 2**10} KiB, and is not shown."
 
 _KIND_NOTES = {kind: f"[It seems that {kind}. A rule withholds the error's own words.]" for kind in KINDS}
-_OWN_NOTES = (WITHHELD["text"], "The preview is over ")
+_OWN_NOTES = (WITHHELD["text"], PREVIEW_TOO_LARGE)
+_WITHOUT_WORDS = re.compile(
+    rf"the server gave no result \((HTTP [0-9]{{3}}|{'|'.join(Cause).replace('_', ' ')})\); "
+    rf"(it seems that ({'|'.join(KINDS)}), but )?{WORDS_WITHHELD}"
+)
+"""This matches what `without_words` writes. A server can write it too, so no part of it may be free text."""
 _BLOCKS_AT_ONCE = 16
 _IN_OWN_WORDS = (Cause.CUT, Cause.TIMEOUT, Cause.OUTLASTED, Cause.OVERSIZED, Cause.LOST)
 _BEFORE_SENDING = frozenset(
@@ -70,8 +79,16 @@ def may_quote_server(code: str) -> bool:
 
 def redacted_error(error: CallError, cause: str | None = None) -> CallError:
     """A stored error, with nothing that the server may have said. `cause` is that of its call's only attempt."""
-    is_clean = cause in _IN_OWN_WORDS or cause in _BEFORE_SENDING or WORDS_WITHHELD in error.message
-    return replace(error, message=WORDS_WITHHELD) if may_quote_server(error.code) and not is_clean else error
+    if not may_quote_server(error.code):
+        return error
+    of_call, has_checked, of_check = error.message.partition(CHECK_FAILED)
+    if cause not in _IN_OWN_WORDS and cause not in _BEFORE_SENDING:
+        of_call = _own_words_in(of_call)
+    return replace(error, message=of_call + CHECK_FAILED + _own_words_in(of_check) if has_checked else of_call)
+
+
+def _own_words_in(message: str) -> str:
+    return found[0] if (found := _WITHOUT_WORDS.search(message)) else WORDS_WITHHELD
 
 
 async def redacted_preview(shown: Any, fields: frozenset[str]) -> Any:
@@ -80,7 +97,7 @@ async def redacted_preview(shown: Any, fields: frozenset[str]) -> Any:
         return HIDDEN
     inner = shown["result"] if isinstance(shown, dict) and list(shown) == ["result"] else shown
     texts = [each for each in (inner if isinstance(inner, list) else [inner]) if isinstance(each, str)]
-    unchecked = {each for each in texts if not each.startswith(_OWN_NOTES) and await json_in(each) is None}
+    unchecked = {each for each in texts if each not in _OWN_NOTES and await json_in(each) is None}
     return (await hidden_in([shown], fields, unchecked))[0]
 
 

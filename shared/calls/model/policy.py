@@ -40,6 +40,9 @@ MAX_FAILED_LOOKS = 5
 SCRIPT_RECHECK_SECONDS = 3600
 """A script that waits is woken by its calls. It looks at them this often even so."""
 
+CHECK_FAILED = "; and the check for it failed: "
+"""In a failure's message, what follows this is about the `Verify` read and may quote its server."""
+
 
 @dataclass(frozen=True, slots=True)
 class Wait:
@@ -171,7 +174,7 @@ def after_look(call: Record, look: Look, looked: Looked, now: float) -> bool | L
         return looked.found
     failures = look.failures + (not looked.is_outage)
     if looked.is_final or failures >= MAX_FAILED_LOOKS or now > counts_from + EXPIRY_SECONDS:
-        return _fail("outcome_unknown", f"{looked.doubt.rstrip('.')}; and the check for it failed: {looked.failure}")
+        return _fail("outcome_unknown", f"{looked.doubt.rstrip('.')}{CHECK_FAILED}{looked.failure}")
     return LookAgain(failures, now + backoff(look.looks + 1))
 
 

@@ -49,6 +49,7 @@ from ..model import policy
 from ..model.phases import Poll, Round
 from ..model.prepared import Prepared
 from ..model.record import Record
+from ..showing import BARE_ACCOUNT
 
 NEW_SESSION_SECONDS = 0.1
 POLL_SECONDS = 60
@@ -109,6 +110,8 @@ class Executor:
         if hidden and (report := lane.on_progress):
             lane = lane._replace(on_progress=lambda progress: report(replace(progress, message=None)))
         outcome = await self._send(prepared, lane)
+        if isinstance(outcome, Completed) and isinstance(meta := outcome.result.get("_meta"), dict):
+            meta.pop(BARE_ACCOUNT, None)  # It would pass a later `Redact` rule as the gateway's own.
         if is_untrusted:
             with suppress(StoreError):  # So that the day counts from the answer.
                 await self.marks.save(call.caller.owner, call.request.conversation)
