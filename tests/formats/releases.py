@@ -37,6 +37,7 @@ BOSS = user("boss@example.com")
 REPORT = user("report@example.com", manager="boss@example.com")
 READER, ERASED, HURRIED = user("reader@example.com"), user("erased@example.com"), user("hurried@example.com")
 CONNECTED, NEWCOMER, REVOKED = user("connected@example.com"), user("newcomer@example.com"), user("revoked@example.com")
+LEAVER = user("leaver@example.com")
 
 LONG_TEXT = "A long result. " * 200 + "The end."
 LARGE = {"text": "Too large to be kept in its record. " * 2000}
@@ -361,12 +362,13 @@ class Filling:
             (await self._api.send("PUT", "variables/KEY", who, params=query, json={"value": value})).raise_for_status()
 
     async def _prepare_people(self):
-        """One user's grant is revoked and another's is good. One event is delivered, and then the receiver fails."""
+        """One user's grant is revoked and two others' are good. One event is delivered, and then the receiver fails."""
         api, authorization, receiver = self._api, self._world.authorization, self._world.receiver
         await authorization.connect(api, REVOKED, "locked")
         await api.tools(REVOKED)
         authorization.issued.revoke_all()
-        await authorization.connect(api, CONNECTED, "locked")
+        for who in (CONNECTED, LEAVER):
+            await authorization.connect(api, who, "locked")
         await api.call(HELD, {"name": "announced"}, MEMBER)
         await eventually(lambda: receiver.taken)
         receiver.is_down, receiver.hangs_on = True, NEWCOMER["X-User-Email"]

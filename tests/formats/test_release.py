@@ -29,6 +29,7 @@ from .releases import (
     GUARDED,
     HELD,
     LARGE,
+    LEAVER,
     LONG_TEXT,
     MEMBER,
     NEW,
@@ -582,9 +583,30 @@ async def test_an_untrusted_tools_mark_still_holds_a_guarded_write(upgrade, conv
 
 
 @in_second
-async def test_a_grant_still_reaches_its_server(upgrade):
-    assert (await upgrade.api.call(PROTECTED, {"name": "grant"}, CONNECTED))["status"] == "completed"
-    assert [seen.grant.user for seen in upgrade.runs("grant")] == ["connected@example.com"]
+async def test_a_grant_still_reaches_its_server_and_is_refreshed_and_revoked(upgrade):
+    async def tokens_after_a_call():
+        assert (await api.call(PROTECTED, {"name": "grant"}, CONNECTED))["status"] == "completed"
+        return [token for token, (grant, _) in issued.access.items() if grant.user == "connected@example.com"]
+
+    api, issued = upgrade.api, upgrade.world.authorization.issued
+    (released,) = await tokens_after_a_call()
+    grant, _ = issued.access.pop(released)
+    (refreshed,) = await tokens_after_a_call()
+    sent = [(seen.grant, seen.headers["Authorization"]) for seen in upgrade.runs("grant")]
+    assert sent == [(grant, f"Bearer {released}"), (grant, f"Bearer {refreshed}")]
+    assert not grant.is_revoked
+    (await api.send("DELETE", "connections/locked", CONNECTED)).raise_for_status()
+    assert grant.is_revoked
+    assert (await api.call(PROTECTED, {"name": "grant"}, CONNECTED))["error"]["code"] == "sign_in_required"
+
+
+@in_second
+async def test_a_grant_is_revoked_just_as_the_release_left_it(upgrade):
+    issued = upgrade.world.authorization.issued
+    (grant,) = (each for each in issued.refreshable.values() if each.user == LEAVER["X-User-Email"])
+    assert not grant.is_revoked
+    (await upgrade.api.send("DELETE", "connections/locked", LEAVER)).raise_for_status()
+    assert grant.is_revoked
 
 
 @in_both
