@@ -49,6 +49,7 @@ from ..model import policy
 from ..model.phases import Poll, Round
 from ..model.prepared import Prepared
 from ..model.record import Record
+from ..showing import BARE_ACCOUNT
 
 NEW_SESSION_SECONDS = 0.1
 POLL_SECONDS = 60
@@ -109,6 +110,8 @@ class Executor:
         if hidden and (report := lane.on_progress):
             lane = lane._replace(on_progress=lambda progress: report(replace(progress, message=None)))
         outcome = await self._send(prepared, lane)
+        if isinstance(outcome, Completed) and isinstance(meta := outcome.result.get("_meta"), dict):
+            meta.pop(BARE_ACCOUNT, None)  # It would pass a later `Redact` rule as the gateway's own.
         if is_untrusted:
             with suppress(StoreError):  # So that the day counts from the answer.
                 await self.marks.save(call.caller.owner, call.request.conversation)
@@ -195,11 +198,12 @@ class _Trip:
                 )
         except TimeoutError:
             outcome = self._timed_out(late, timeout)
-        # One task's failing polls, or streams that a proxy cuts while one user thinks, must not shut others out.
-        is_personal = self.credentials.are_personal or isinstance(step, Poll) or self.has_asked or self.is_claiming
-        self.upstream.report(call.request.server, outcome, is_personal=is_personal)
         if not self.is_claiming:  # Otherwise it was the store that took too long.
-            user = call.caller.owner if is_personal else None
+            # One task's failing polls, or streams that a proxy cuts while one user thinks, must not shut others out.
+            is_users = isinstance(step, Poll) or self.has_asked
+            holder = self.credentials.holder or (call.caller.email if is_users else None)
+            self.upstream.report(call.request.server, outcome, holder)
+            user = call.caller.owner if holder else None
             self.executor.health.note(self.prepared.tool.entry, outcome, call.id, user=user)
         is_of_a_task = isinstance(step, Poll) or (isinstance(outcome, Deferred) and outcome.task)
         if is_of_a_task and isinstance(outcome, (Deferred, NeedsInput)):
