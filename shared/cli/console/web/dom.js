@@ -4,7 +4,7 @@ import { h } from "./view.js";
 
 const TONES = {
   good: ["ok", "completed", "connected", "ran", "runs"],
-  wait: ["running", "checking", "awaiting_approval", "awaiting_input", "needs_approval", "needs_sign_in", "held", "new", "changed", "warning", "write"],
+  wait: ["running", "checking", "awaiting_approval", "awaiting_input", "needs_approval", "needs_sign_in", "held", "new", "changed", "warning", "write", "unknown"],
   bad: ["unavailable", "invalid", "failed", "tool_error", "in_doubt", "denied"],
 };
 

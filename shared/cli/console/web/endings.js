@@ -31,8 +31,8 @@ export function whetherItRan({ error, resolution, late_result }) {
 }
 
 export const ending = (call, outcome = outcomeOf(call)) => [
-  badge(outcome),
+  badge(outcome, outcome === "failed" ? `failed: ${call.error.code}` : words(outcome)),
   call.approval && faint(`It is held for approval by ${call.approval.manager ?? call.approval.approver}.`),
-  call.error && faint(`${call.error.code}: ${visible(call.error.message)} `, call.error.may_have_run && whetherItRan(call)),
+  call.error && faint(visible(call.error.message), " ", call.error.may_have_run && whetherItRan(call)),
   call.result?.isError && faint(visible(String(call.result.content?.[0]?.text ?? ""))),
 ];
