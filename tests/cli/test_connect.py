@@ -70,6 +70,22 @@ async def test_it_signs_in_past_other_requests_and_signs_out(run, begin, opened)
     assert json.loads((await run("connect", "--json")).stdout)["connections"][0]["status"] == "needs_sign_in"
 
 
+async def test_signing_out_warns_only_if_the_provider_does_not_revoke(gateway, authorization, run):
+    async def sign_in_and_out(*options):
+        await authorization.connect(gateway, SELLER)
+        result = await run("connect", "things", "--sign-out", *options)
+        assert result.exit_code == 0
+        return result.stdout
+
+    await gateway.restart(**REDIRECT)
+    assert await sign_in_and_out() == "Signed out of things.\n"
+    authorization.can_revoke = False
+    outcome = json.loads(await sign_in_and_out("--json"))
+    assert outcome["status"] == "needs_sign_in"
+    assert "did not revoke" in outcome["warning"]
+    assert await sign_in_and_out() == f"Signed out of things. {outcome['warning']}\n"
+
+
 async def test_it_takes_a_fixed_port_and_prints_json(begin):
     running, callback = await begin("--port", port := free_port(), "--json")
     assert callback.port == port

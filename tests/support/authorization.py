@@ -68,6 +68,7 @@ class AuthorizationServer(Listening):
     def __init__(self):
         self.issued = Issued()
         self.clients, self.codes, self.token_requests = {}, {}, []
+        self.can_revoke = True
         self.metadata = {}
         """In place of what it would say."""
 
@@ -121,6 +122,8 @@ class AuthorizationServer(Listening):
                 return web.Response(status=302, headers={"Location": str(back)})
             case "/token":
                 return await self._token(dict(await request.post()))
+            case "/revoke" if not self.can_revoke:
+                return web.Response(status=503)
             case "/revoke":
                 if grant := self.issued.refreshable.get((await request.post())["token"]):
                     grant.is_revoked = True
