@@ -23,6 +23,7 @@ from shared.auth import Caller
 from shared.calls.ledger import upgrades
 from shared.calls.ledger.twins import TwinList
 from shared.calls.model.record import Record
+from shared.catalog.health import Outages
 from shared.catalog.pins import PinSet
 from shared.catalog.snapshot import Confirmation, Snapshot
 from shared.functions import GatewayApp
@@ -51,6 +52,7 @@ KINDS = {
     "confirmation": Confirmation,
     "grants": Grant,
     "identity": KeySet,
+    "health": Outages,
 }
 SEALER = Sealer.from_settings(
     load_settings({"GATEWAY_LOCAL": "1", "GATEWAY_AUTH": "none", "GATEWAY_SECRET_KEY": "the key of the samples"})
