@@ -4,26 +4,34 @@ import json
 
 import pytest
 
+from ..support import scripted as do
 from ..support.harness import ADMIN, COLLEAGUE, Api, eventually
 from ..support.model_calls import run_turn, tool_call
 from ..support.processes import in_thread
-from ..support.scripted import WRITE
+from ..support.scripted import IDEMPOTENT, WRITE
 from .releases import SECOND, release_process, unpack
 
 pytestmark = pytest.mark.xdist_group("release")
 
 
-async def test_calls_that_an_old_instance_makes_are_listed_counted_and_erased(launch, server, stack, tmp_path):
+@pytest.fixture
+def settings(server):
+    return {"GATEWAY_SECRET_KEY": "k" * 32, "GATEWAY_LEASE_SECONDS": "1", "MCP_SERVERS": json.dumps([server.entry()])}
+
+
+@pytest.fixture
+async def old(settings, stack, tmp_path):
+    (tmp_path / "release").mkdir()
+    env = settings | {"GATEWAY_STATE_DIR": str(tmp_path / "state")}
+    process = release_process(unpack(SECOND, tmp_path / "release"), env=env)
+    return await stack.enter_async_context(Api((await in_thread(stack, process)).url))
+
+
+async def test_calls_that_an_old_instance_makes_are_listed_counted_and_erased(launch, settings, old):
     async def has_all(calls):
         listed = (await today.get("calls", conversation="chat"))["calls"]
         return [each["id"] for each in listed] == calls
 
-    settings = {"GATEWAY_SECRET_KEY": "k" * 32, "GATEWAY_LEASE_SECONDS": "1"}
-    settings["MCP_SERVERS"] = json.dumps([server.entry()])
-    env = settings | {"GATEWAY_STATE_DIR": str(tmp_path / "state")}
-    (tmp_path / "release").mkdir()
-    process = release_process(unpack(SECOND, tmp_path / "release"), env=env)
-    old = await stack.enter_async_context(Api((await in_thread(stack, process)).url))
     before = await old.call(WRITE, {"n": 0}, conversation="chat")
     today = await launch(MCP_SERVERS_FILE="", **settings)
     assert await has_all([before["id"]])
@@ -38,13 +46,7 @@ async def test_calls_that_an_old_instance_makes_are_listed_counted_and_erased(la
     assert [item async for item in today.gateway.store.scan("values/")] == []
 
 
-async def test_an_old_instance_whose_first_call_follows_the_first_survey_is_erased(launch, server, stack, tmp_path):
-    settings = {"GATEWAY_SECRET_KEY": "k" * 32, "GATEWAY_LEASE_SECONDS": "1"}
-    settings["MCP_SERVERS"] = json.dumps([server.entry()])
-    env = settings | {"GATEWAY_STATE_DIR": str(tmp_path / "state")}
-    (tmp_path / "release").mkdir()
-    process = release_process(unpack(SECOND, tmp_path / "release"), env=env)
-    old = await stack.enter_async_context(Api((await in_thread(stack, process)).url))
+async def test_an_old_instance_whose_first_call_follows_the_first_survey_is_erased(launch, settings, old):
     assert await old.tools()
     today = await launch(MCP_SERVERS_FILE="", **settings)
     assert (await today.get("calls"))["calls"] == []
@@ -53,3 +55,33 @@ async def test_an_old_instance_whose_first_call_follows_the_first_survey_is_eras
     is_readable = "private" in json.dumps(await today.get(f"calls/{call['id']}"))
     values = len([item async for item in today.gateway.store.scan("values/")])
     assert (erased, is_readable, values) == (1, False, 0)
+
+
+async def test_an_idempotent_call_that_an_old_instance_cancelled_in_mid_send_needs_nobody(
+    launch, server, settings, old
+):
+    async def cancel_in_mid_send(tool):
+        runs, call = len(server.runs), await old.call(tool, wait_seconds=0)
+        await eventually(lambda: len(server.runs) > runs)
+        (await old.send("DELETE", f"calls/{call['id']}")).raise_for_status()
+        assert (await old.get(f"admin/calls/{call['id']}", ADMIN))["in_doubt"]
+        return call["id"]
+
+    async def found(**query):
+        return [each["id"] for each in (await today.get("admin/calls", ADMIN, **query))["calls"]]
+
+    async def has_counted_all():
+        overview = await today.get("admin/overview", ADMIN)
+        return sum(each["cancelled"] + each["in_doubt"] for each in overview["history"]) == 3 and overview
+
+    server.on["tools/call"] = do.run_and_hang
+    before, write = await cancel_in_mid_send(IDEMPOTENT), await cancel_in_mid_send(WRITE)
+    today = await launch(MCP_SERVERS_FILE="", **settings)
+    assert await found(in_doubt=True) == [write]
+    beside = await cancel_in_mid_send(IDEMPOTENT)
+    in_doubt = (await eventually(has_counted_all))["in_doubt"]
+    assert (in_doubt["count"], await found(in_doubt=True)) == (1, [write])
+    assert await found(outcome="cancelled") == [beside, before]
+    page = await today.get(f"admin/calls/{before}", ADMIN)
+    assert (page["outcome"], page["in_doubt"]) == ("cancelled", False)
+    assert "doubt" not in json.dumps(page["events"])
