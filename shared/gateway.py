@@ -31,6 +31,7 @@ from .calls.showing import Viewer
 from .calls.undoing import Undoer
 from .catalog import Catalog
 from .catalog.health import Health
+from .catalog.lookout import Lookout
 from .catalog.personal import PersonalListings
 from .catalog.pins import Pins
 from .catalog.refresh import Snapshots
@@ -89,9 +90,10 @@ class Gateway:
         self.sign_ins = SignIns(self.keyring, clock)
         self.pins = Pins(self.store)
         self.snapshots = Snapshots(settings, self.store, sealer, self.upstreams, self.keyring, self.pins)
-        self.personal = PersonalListings(settings, self.upstreams, self.pins)
-        self.catalog = Catalog(settings, self.snapshots, self.personal, self.keyring)
         self.health = Health(self.store)
+        self.personal = PersonalListings(settings, self.upstreams, self.pins, self.health)
+        self.catalog = Catalog(settings, self.snapshots, self.personal, self.keyring)
+        self.lookout = Lookout(self.catalog, self.snapshots, self.health)
         self.editor = Editor(settings, self.snapshots.source)
         self.search = Search(settings)
 
@@ -114,7 +116,7 @@ class Gateway:
             self.outbox = Outbox(self.store, ledger.documents, webhook, clock)
 
         # Sending.
-        sender = Sender(settings, self.upstreams, self.keyring, self.quotas)
+        sender = Sender(settings, self.upstreams, self.keyring, self.quotas, self.health)
         self.relay = Relay(self.catalog, sender, self.rate, requests, self._marks, clock)
         self.handles = Handles(self.store, ledger, self._watcher, viewer, self.catalog)
         self.builtins = Builtins(settings, self.catalog, self.search, self.handles, self._marks, self.relay.read)
@@ -215,6 +217,7 @@ class Gateway:
         await self._watcher.close()
         await self.ledger.backlog.close()
         await self.quotas.close()
+        await self.lookout.close()
         await self.health.close()
         if self.outbox:
             await self.outbox.close()

@@ -77,14 +77,13 @@ class View:
         found = (server.by_own_name.get(name) for server in self.servers)
         return [tool for tool in found if tool and not denial(self.caller, tool)]
 
-    def unavailable(self) -> list[Unavailable]:
-        def row(server: Server) -> Unavailable:
-            reason = server.listing.error or ""
+    def unavailable(self, outages: Outages) -> list[Unavailable]:
+        def row(server: Server, reason: str) -> Unavailable:
             if need := server.listing.sign_in:
                 return Unavailable(server.entry.id, reason, "sign_in_required", need.scope, need.claims)
             return Unavailable(server.entry.id, reason, "unavailable")
 
-        failing = [row(server) for server in self.servers if server.listing.error]
+        failing = [row(server, reason) for server in self.servers if (reason := _error_of(server, outages))]
         return [*failing, *(Unavailable(each.id, each.reason, "invalid") for each in self.rejected)]
 
     def omitted(self) -> list[Omitted]:
@@ -98,11 +97,9 @@ class View:
     def statuses(self, outages: Outages) -> list[ServerStatus]:
         def status(server: Server) -> ServerStatus:
             usable = sum(not denial(self.caller, tool) for tool in server.tools.values())
-            entry, listing = server.entry, server.listing
-            if listing.sign_in:
-                return ServerStatus(entry.id, entry.name, "needs_sign_in", usable, listing.error)
-            outage = outages.of(entry, listing)
-            error = outage.error if outage else listing.error
+            entry, error = server.entry, _error_of(server, outages)
+            if server.listing.sign_in:
+                return ServerStatus(entry.id, entry.name, "needs_sign_in", usable, error)
             return ServerStatus(entry.id, entry.name, "unavailable" if error else "ok", usable, error)
 
         invalid = [ServerStatus(each.id, each.name, "invalid", 0, each.reason) for each in self.rejected]
@@ -265,6 +262,11 @@ async def _resolve(index: Index, view: View, name: str, *, named_server: bool) -
     if error := _registry_error(index):
         raise Problem("unavailable", f"The registry is unavailable: {error}.")
     raise await _unknown(view, name)
+
+
+def _error_of(server: Server, outages: Outages) -> str | None:
+    outage = outages.of(server.entry, server.listing)
+    return server.listing.error or (outage.error if outage else None)
 
 
 def _has_prefix(index: Index, entry: Entry, name: str) -> bool:

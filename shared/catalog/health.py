@@ -5,6 +5,7 @@ seconds, and writes it if a server has failed or recovered. Nothing that a serve
 """
 
 import asyncio
+import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from typing import ClassVar
 
 from .. import jsontext
 from ..registry import Entry
+from ..singleflight import SingleFlight
 from ..store import Conflict, Documents, Store, Stored, StoreError
 from ..store.documents import Damaged
 from ..telemetry import log
@@ -26,6 +28,7 @@ FORGET_SECONDS = 3600
 _CALLS_TO_FAIL = 3
 _USERS_TO_FAIL = 2
 _READ_SECONDS = 1
+_BRIEF_READ_SECONDS = 0.1
 _NAME = "current"
 
 _OUTAGES = NO_CONNECTION | INTERRUPTED | {Cause.TIMEOUT, Cause.UNREADABLE, Cause.NO_ENDPOINT, Cause.REDIRECTED}
@@ -81,8 +84,11 @@ class Health:
     def __init__(self, store: Store) -> None:
         self._documents = Documents(store, "health/", Outages)
         self._stored: Stored[Outages] | None = None
+        self._read_at = -math.inf
+        self._reads: SingleFlight[None] = SingleFlight()
         self._streaks: dict[str, _Streak] = {}
         self._answered: dict[str, float] = {}
+        self._reached: dict[str, float] = {}
         self._failed: dict[str, Outage] = {}
         self._sharing: asyncio.Task[None] | None = None
 
@@ -94,6 +100,11 @@ class Health:
             self._failed.pop(entry.id, None)
         elif outcome.cause in _OUTAGES or (outcome.cause in _NO_ACCESS and not user):
             self._note_failure(entry, outcome, call_id, user)
+        self._sharing = self._sharing or asyncio.create_task(self._keep_sharing())
+
+    def note_reached(self, entry: Entry) -> None:
+        """Note an answer to a request that runs no tool. It disproves only a failure to connect."""
+        self._reached[entry.id] = time.time()
         self._sharing = self._sharing or asyncio.create_task(self._keep_sharing())
 
     async def note_listings(self, index: Index) -> None:
@@ -108,15 +119,20 @@ class Health:
 
     async def outages(self) -> Outages:
         """Return what all instances have met. If the store does not answer, return what this one knows."""
-        with suppress(StoreError, TimeoutError):
-            await asyncio.wait_for(self._read(), _READ_SECONDS)
+        await self._reads.join(None, self._try_to_read)
+        return self._with_notes(self._known)
+
+    async def recent_outages(self) -> Outages:
+        """Return the same from a copy that may be a few seconds old, so that a busy route does not read the store."""
+        if time.monotonic() - self._read_at >= SHARE_SECONDS:  # A slow read goes on, and serves a later request.
+            await asyncio.wait([self._reads.join(None, self._try_to_read)], timeout=_BRIEF_READ_SECONDS)
         return self._with_notes(self._known)
 
     async def share(self) -> None:
         """Bring the document up to date with the notes so far, and drop from it what is too old to count."""
         try:
             known = await self._read()
-            answered, failed = dict(self._answered), dict(self._failed)
+            answered, reached, failed = dict(self._answered), dict(self._reached), dict(self._failed)
             await self._write(self._with_notes(known))
         except Conflict:
             return  # The notes stay for the next turn.
@@ -124,6 +140,7 @@ class Health:
             log.warning("Only this instance knows how its calls to servers went: %s", error)
             return
         self._answered = dict(self._answered.items() - answered.items())
+        self._reached = dict(self._reached.items() - reached.items())
         self._failed = dict(self._failed.items() - failed.items())
 
     async def close(self) -> None:
@@ -146,19 +163,25 @@ class Health:
 
     def _with_notes(self, known: Outages) -> Outages:
         oldest = time.time() - FORGET_SECONDS
-        standing = {
-            server: outage
-            for server, outage in known.of_calls.items()
-            if outage.latest > self._answered.get(server, 0) and outage.latest > oldest
-        }
+
+        def stands(server: str, outage: Outage) -> bool:
+            reached_at = self._reached.get(server, 0) if outage.cause in MET_BY_EVERYONE else 0
+            return outage.latest > max(oldest, reached_at, self._answered.get(server, 0))
+
+        standing = {server: outage for server, outage in known.of_calls.items() if stands(server, outage)}
         for server, outage in self._failed.items():
-            earlier = standing.get(server, outage)
-            standing[server] = replace(outage, since=min(earlier.since, outage.since))
+            if stands(server, outage):
+                standing[server] = replace(outage, since=min(standing.get(server, outage).since, outage.since))
         return replace(known, of_calls=standing)
 
     @property
     def _known(self) -> Outages:
         return self._stored.value if self._stored else Outages()
+
+    async def _try_to_read(self) -> None:
+        with suppress(StoreError, TimeoutError):
+            await asyncio.wait_for(self._read(), _READ_SECONDS)
+        self._read_at = time.monotonic()
 
     async def _read(self) -> Outages:
         try:
@@ -173,7 +196,7 @@ class Health:
 
     async def _keep_sharing(self) -> None:
         try:
-            while self._answered or self._failed:
+            while self._answered or self._reached or self._failed:
                 await asyncio.sleep(SHARE_SECONDS)
                 await self.share()
         finally:

@@ -12,6 +12,7 @@ from ..settings import Settings
 from ..singleflight import SingleFlight
 from ..upstream import Cause, Credentials, Identity, Upstreams
 from . import names
+from .health import Health
 from .listing import Listing, list_server
 from .pins import Pins
 from .refresh import REQUEST_TIMEOUT_SECONDS, TIMER_TIMEOUT_SECONDS
@@ -61,7 +62,8 @@ class PersonalListing:
 
 
 class PersonalListings:
-    def __init__(self, settings: Settings, upstreams: Upstreams, pins: Pins) -> None:
+    def __init__(self, settings: Settings, upstreams: Upstreams, pins: Pins, health: Health) -> None:
+        self._health = health
         self._pins = pins
         self._settings = settings
         self._upstreams = upstreams
@@ -103,6 +105,8 @@ class PersonalListings:
         previous = old.listing if old else Listing()
         like = next((each.listing for each in reversed(self._shared.get(entry.id, [])) if each.listing.tools), None)
         listing = await list_server(self._upstreams, entry, credentials, previous, TIMER_TIMEOUT_SECONDS, like)
+        if not listing.error:
+            self._health.note_reached(entry)
         return self._keep(key, entry, await self._pins.screen(entry, listing, previous, is_per_user=True))
 
     def _keep(self, key: _Key, entry: Entry, listing: Listing) -> PersonalListing:

@@ -5,6 +5,7 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..api.limits import MAX_SNAPSHOT_BYTES
 from ..identity import Keyring
@@ -41,6 +42,19 @@ def timer_timeout(refresh_seconds: float) -> float:
     return min(TIMER_TIMEOUT_SECONDS, max(REQUEST_TIMEOUT_SECONDS, refresh_seconds))
 
 
+class Amendment(NamedTuple):
+    """One server's listing, made between two refreshes."""
+
+    entry: Entry
+    listing: Listing
+    asked_at: float
+
+    def applies_to(self, index: Index) -> bool:
+        """Whether the entry is still the same, and nobody has listed the server since this listing was asked for."""
+        known = index.servers.get(self.entry.id)
+        return known is not None and known.entry == self.entry and known.listing.checked_at < self.asked_at
+
+
 class Snapshots:
     def __init__(
         self, settings: Settings, store: Store, sealer: Sealer, upstreams: Upstreams, keyring: Keyring, pins: Pins
@@ -67,6 +81,8 @@ class Snapshots:
         self._flights: SingleFlight[None] = SingleFlight()
         self._refreshes = 0
         self._reported: set[str] = set()
+        self._amendments: list[Amendment] = []
+        self._amending = asyncio.Lock()
 
     async def catch_up(self) -> None:
         """Bring the index up to date for a request. If the store or the sources fail, the one in memory stays."""
@@ -145,6 +161,32 @@ class Snapshots:
         else:
             await self._refresh(0, REQUEST_TIMEOUT_SECONDS)
         return self.index
+
+    async def list_again(self, server: Server) -> Amendment:
+        """List one server as the timer would, and leave the snapshot as it is."""
+        asked_at, timeout_seconds = time.time(), timer_timeout(self._settings.refresh_seconds)
+        return Amendment(server.entry, await self._list(server.entry, server.listing, timeout_seconds), asked_at)
+
+    async def amend(self, amendment: Amendment) -> None:
+        """Put a listing in the snapshot. Those that arrive during one write go into the next together.
+
+        The registry is not read, so the snapshot keeps its age, and the next refresh is not put off.
+        """
+        self._amendments.append(amendment)
+        async with self._amending:
+            amendments, self._amendments = self._amendments, []
+            for _ in range(_MAX_RACES if amendments else 0):
+                await self.revalidate()
+                before, over = self.index, self._stored
+                newer = {each.entry.id: each.listing for each in amendments if each.applies_to(before)}
+                if not newer:
+                    return
+                _make_room(listings := before.snapshot.listings | newer)
+                index = await self._parse(replace(before.snapshot, listings=listings))
+                if self.index is before:
+                    with suppress(Conflict):
+                        await self._publish(index, over)
+                        return
 
     async def _refresh(self, due_before: float, timeout_seconds: float) -> None:
         for _ in range(_MAX_RACES):

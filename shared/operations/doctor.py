@@ -99,6 +99,7 @@ async def diagnose(gateway: Gateway, caller: Caller) -> list[Check]:
     checks += [Check("entry", False, warning, "Add `roles` to the entry.") for warning in registry.warnings]
     checks += [Check("entry", True, notice) for notice in registry.notices]
     enabled = [entry for entry in registry.entries.values() if entry.enabled]
+    await gateway.lookout.look()  # So that callers are told of a server what the doctor is about to find.
     outages = await gateway.health.outages()
     async with asyncio.TaskGroup() as group:
         servers = [

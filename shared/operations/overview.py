@@ -1,4 +1,4 @@
-"""What needs a person. It is polled, so it asks no server, and reads few records."""
+"""What needs a person. It is polled, so it waits for no slow server, and reads few records."""
 
 import asyncio
 import math
@@ -34,7 +34,7 @@ _COLUMNS = (COMPLETED, TOOL_ERROR, FAILED, IN_DOUBT, CANCELLED, RAN, DID_NOT_RUN
 
 async def overview(gateway: Gateway, reader: Caller, hours: int) -> Overview:
     """Gather what needs a person, with a history of the last `hours`. If the store fails, nothing is counted."""
-    index = await gateway.catalog.current()
+    index = await gateway.lookout.look()
     rows = await server_rows(gateway, index, index.documents, with_duplicates=True)
     quotas: list[NearlySpent] = []
     counts: Counter[str] = Counter()

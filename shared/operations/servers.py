@@ -1,4 +1,4 @@
-"""How each entry of the registry is doing, with no server asked."""
+"""How each entry of the registry is doing."""
 
 import asyncio
 from contextlib import suppress
@@ -27,7 +27,7 @@ async def list_servers(gateway: Gateway, *, lenient: bool) -> RegistryList:
 
     Unless `lenient`, it has one row an id and fails with its source, since `registry apply` plans from it.
     """
-    source, index, source_error = gateway.snapshots.source, await gateway.catalog.current(), None
+    source, index, source_error = gateway.snapshots.source, await gateway.lookout.look(), None
     try:
         documents = await source.read()
     except RegistryError as error:

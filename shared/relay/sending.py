@@ -9,6 +9,7 @@ from opentelemetry.trace import SpanKind
 
 from ..api.limits import MAX_STREAM_BYTES
 from ..auth import Caller
+from ..catalog.health import Health
 from ..errors import Problem
 from ..identity import Keyring
 from ..jsontext import Object
@@ -33,6 +34,7 @@ from ..upstream import (
     Upstreams,
     in_doubt,
 )
+from ..upstream.outcomes import MET_BY_EVERYONE
 
 
 @dataclass(slots=True)
@@ -69,11 +71,14 @@ type Work[T] = Callable[[Channel], Awaitable[T]]
 
 
 class Sender:
-    def __init__(self, settings: Settings, upstreams: Upstreams, keyring: Keyring, quotas: Quotas) -> None:
+    def __init__(
+        self, settings: Settings, upstreams: Upstreams, keyring: Keyring, quotas: Quotas, health: Health
+    ) -> None:
         self._settings = settings
         self._upstreams = upstreams
         self._keyring = keyring
         self._quotas = quotas
+        self._health = health
 
     async def send[T](self, caller: Caller, entry: Entry, method: str, work: Work[T], wait: float) -> T:
         """Do `work` as the caller, within `wait` seconds, and audit it. Raises a `Fault`, or a quota's `Problem`."""
@@ -106,7 +111,7 @@ class Sender:
         """Do `work` under the timeout, and the breaker that the server's tools share.
 
         No schema checks a URI, so any user can find one that makes a server fail or hang. That must not shut out the
-        rest: only a failure to connect counts, and an open breaker's trial is left for a call.
+        rest: only a failure to connect counts, for its health too, and an open breaker's trial is left for a call.
         """
         if refusal := upstream.breaker.refusal(time.monotonic(), takes_trial=False):
             raise Fault(refusal)
@@ -121,7 +126,10 @@ class Sender:
             failed = fault.failed
         else:
             upstream.report(entry.id, Completed({}, is_error=False), is_personal=False)
+            self._health.note_reached(entry)
             return result
         if failed.cause in NO_CONNECTION:
             upstream.report(entry.id, failed, is_personal=credentials.are_personal)
+        if failed.cause in MET_BY_EVERYONE:
+            self._health.note(entry, failed, call_id="", user=None)
         raise Fault(failed)

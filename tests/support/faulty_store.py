@@ -13,6 +13,8 @@ class FaultyStore:
         """For each coming write of a call's record: `ok`, `refused`, `lost before` or `lost after` its commit."""
         self.counts = Counter()
         self.reads, self.bytes_read, self.bytes_written = Counter(), 0, 0
+        self.health_reads = 0
+        """These are made by the clock, so they are left out of the other counts, which are exact."""
         self.scanned, self.listed = [], 0
         self.writes_under_way = 0
         self.before_put = None
@@ -31,7 +33,8 @@ class FaultyStore:
             raise StoreError("it is down")
 
     async def get(self, key, *arguments):
-        if key.startswith("health/") and not self.is_down:  # It is read by the clock, so no count could be exact.
+        if key.startswith("health/") and not self.is_down:
+            self.health_reads += 1
             return await self._store.get(key, *arguments)
         self._begin("get")
         self.reads[key] += 1

@@ -25,7 +25,7 @@ async def list_tools(request: Request, query: ToolsQuery) -> Reply:
         encoded[RUN_SCRIPT] = await encode_script_tool(tools[: len(tools) - len(left_out)], query)
     body = b'{"tools":[%b],"unavailable":%b,"omitted":%b,"instructions":%b,"chars":%b}' % (
         b",".join(encoded.values()),
-        jsontext.dumps(view.unavailable()),
+        jsontext.dumps(view.unavailable(await gateway.health.recent_outages())),
         jsontext.dumps(view.omitted() + left_out),
         await jsontext.adumps(view.instructions()),
         jsontext.dumps({name: jsontext.chars_of(each) for name, each in encoded.items()}),
@@ -38,6 +38,7 @@ async def list_tools(request: Request, query: ToolsQuery) -> Reply:
 @route("GET", "api/v1/servers", {200: ServerList})
 async def list_servers(request: Request) -> ServerList:
     """The servers that the caller may see, and how each is doing."""
+    await request.gateway.lookout.look(request.caller)
     view = await request.gateway.catalog.view(request.caller)
     return ServerList(view.statuses(await request.gateway.health.outages()))
 
