@@ -73,10 +73,14 @@ async def run_in_editor(page, code):
     await page.keyboard.press("Control+Enter")
 
 
+async def as_unchanged(route):
+    await (route.fulfill(status=304) if route.request.method == "GET" else route.continue_())
+
+
 @asynccontextmanager
 async def unaware(page):
     """Keep the page from reading what waits, so that what is changed meanwhile comes as a surprise to it."""
-    await page.route("**/api/v1/approvals", lambda route: route.fulfill(status=304))
+    await page.route("**/api/v1/approvals", as_unchanged)
     async with page.expect_response(lambda response: response.status == 304 and "etag" not in response.headers):
         pass
     yield

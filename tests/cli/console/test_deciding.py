@@ -3,8 +3,9 @@
 import pytest
 from playwright.async_api import expect
 
+from ...support import scripted as do
 from ...support.deals import CREATE, DELETE, TOOLS, UPDATE, Deals
-from ...support.harness import SELLER, user
+from ...support.harness import ADMIN, SELLER, user
 from ...support.model_calls import run_turn, tool_call
 from ...support.scripted import WRITE, tool
 from .conftest import AS_SELLER, SCRIPT, hurry, press, row, status, unaware
@@ -126,3 +127,69 @@ async def test_a_batch_outlasts_a_refusal_and_tells_anothers_denial_from_its_own
     await expect(row(page, '"D1"')).to_contain_text("other@example.com denied it")
     await press(page, "button", "Approve 1, drop 1")
     await expect(page.get_by_text("1 completed, 1 dropped, 1 failed.")).to_be_visible()
+
+
+async def test_ticks_and_edits_outlast_a_look_at_a_call_and_enter_adds_no_line(page, console, launch, deals):
+    gateway = await launch(deals.entry(update_deal={"Approval": "user"}))
+    await run_turn(gateway, *moves(3))
+    await console(gateway, f"approvals?{AS_SELLER}")
+    await row(page, '"D0"').get_by_role("checkbox").uncheck()
+    await row(page, '"D1"').get_by_role("button", name="Edit").click()
+    await page.get_by_label("date of call").fill("mine")
+    await page.keyboard.press("Enter")
+    await row(page, '"D2"').get_by_role("link").click()
+    await expect(page.locator(".story")).to_be_visible()
+    await page.go_back()
+    await page.reload()
+    await press(page, "button", "Approve 2, drop 1")
+    await expect(page.get_by_text("2 completed, 1 dropped.")).to_be_visible()
+    assert deals.dates(3) == ["old 0", "mine", "new"]
+
+
+async def test_a_call_that_was_edited_elsewhere_is_shown_with_the_values_that_ran(page, console, launch, deals):
+    gateway = await launch(deals.entry(update_deal={"Approval": "user"}))
+    alone, turn = await gateway.call(UPDATE, {"id": "D9", "date": "first"}), await run_turn(gateway, *moves(1))
+    await hurry(page)
+    await console(gateway, f"approvals?{AS_SELLER}")
+    await expect(page.locator("section")).to_have_count(2)
+    await edit(gateway, alone, date="second")
+    await edit(gateway, turn["calls"][0], id="D5")
+    await expect(page.locator("section", has_text='"first"')).to_contain_text(
+        'Its user changed it to {"date":"second"}'
+    )
+    await expect(row(page, "completed").locator(".value")).to_have_text(['"D5"', '"new"', "5"])
+
+
+async def test_dropping_a_call_that_another_has_denied_says_that_the_reason_is_not_kept(page, console, launch, deals):
+    gateway = await launch(deals.entry(update_deal={"Approval": "Manager"}))
+    turn = await run_turn(gateway, *moves(1))
+    await hurry(page)
+    await console(gateway, f"approvals?{AS_MANAGER}")
+    await row(page, '"D0"').get_by_role("checkbox").uncheck()
+    async with unaware(page):
+        other = user("other@example.com", "Manager")
+        await gateway.send("POST", f"calls/{turn['calls'][0]['id']}/approval", other, json={"approved": False})
+        await press(page, "button", "Drop 1")
+        await expect(status(page)).to_have_text("Approved 0, dropped 0.")
+    await expect(row(page, "other@example.com denied it")).to_contain_text("your reason is not kept")
+
+
+async def test_an_undo_asks_again_if_more_can_be_undone_than_was_shown(page, console, launch, deals):
+    async def write_and_lose_the_answer(seen):
+        given = seen.params["arguments"]
+        deals.records[given["id"]] |= given
+        return await do.run_and_drop(seen)
+
+    gateway = await launch(deals.entry())
+    deals.server.script.append(write_and_lose_the_answer)
+    calls = [await gateway.ended(each) for each in (await run_turn(gateway, *moves(2)))["calls"]]
+    sure, in_doubt = sorted(calls, key=lambda each: each["status"])
+    await console(gateway, f"call?id={sure['id']}&{AS_SELLER}")
+    await press(page, "button", "Undo its whole turn")
+    await expect(page.get_by_text("1 of 2 writes can be undone.")).to_be_visible()
+    await gateway.send("POST", f"admin/calls/{in_doubt['id']}/resolution", ADMIN, json={"ran": True, "note": "Seen."})
+    await press(page, "button", "Undo 1 write")
+    await expect(page.get_by_text("Nothing was undone")).to_be_visible()
+    assert deals.dates(2) == ["new", "new"]
+    await press(page, "button", "Undo 2 writes")
+    await expect(page.get_by_text("2 restored.")).to_be_visible()

@@ -1,11 +1,9 @@
 // Doing something: once at a time, under an idempotency key, with what came of it shown where it was done.
 
-import { api, Lost, Refused } from "./api.js";
-import { bad } from "./dom.js";
+import { api, Lost } from "./api.js";
+import { bad, h } from "./dom.js";
 import { refresh } from "./live.js";
-import { h, keep, kept, redraw } from "./view.js";
-
-const RESEND_SECONDS = 1;
+import { keep, kept, redraw } from "./view.js";
 
 export const action = (name) => keep(name, () => new Action(name));
 
@@ -30,9 +28,9 @@ class Action {
     Object.assign(this, { isBusy: false, lost: null }, ended);
     refresh();
     redraw();
-    // A control that has gone or is locked refuses the focus, which then stays with the outcome.
-    if (document.activeElement.contains(outcome)) for (const each of [outcome, focused]) each.focus({ preventScroll: true });
-    outcome?.scrollIntoView({ block: "nearest" });
+    if (!document.activeElement.contains(outcome)) return;
+    for (const each of [outcome, focused]) each.focus({ preventScroll: true }); // A control that has gone or is locked refuses it.
+    outcome.scrollIntoView({ block: "nearest" });
   };
 
   button = (label, work, className = "") => h("button", { type: "button", className, inert: this.isBusy, onclick: this.of(work) }, label);
@@ -46,19 +44,19 @@ class Action {
     return h("div", { id: this.id, className: "stack outcome", role: "status", tabIndex: -1 }, content);
   }
 
-  /** With no answer it is sent again, under the same key, for as long as its page is open. */
+  /** With no answer it is sent again each second, under the same key, for as long as its page is open. */
   async send(method, path, { key = crypto.randomUUID(), ...options } = {}) {
     for (let mayBeTaken = false; this.isOnPage(); mayBeTaken = true) {
       try {
         return await api(method, path, { ...options, key });
       } catch (error) {
         // After a lost answer, a refusal that has not looked at the key says nothing of the first request.
-        const isPassing = mayBeTaken && error instanceof Refused && [401, 403, 429, 503].includes(error.status);
+        const isPassing = mayBeTaken && [401, 403, 429, 503].includes(error.status);
         if (!(error instanceof Lost || isPassing)) throw Object.assign(error, { mayBeTaken });
         this.lost = error;
       }
       redraw();
-      await new Promise((resolve) => setTimeout(resolve, RESEND_SECONDS * 1000));
+      await new Promise((resolve) => setTimeout(resolve, 1000));
     }
     throw new Lost("The page was left.");
   }

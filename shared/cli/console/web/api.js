@@ -4,13 +4,8 @@
 const OPERATOR = { email: "operator@localhost", roles: "Gateway.Admin" };
 const USER_HEADERS = { email: "X-User-Email", roles: "X-User-Roles", region: "X-User-Region", workspace: "X-Workspace-Id", manager: "X-User-Manager", toolset: "X-Toolset" };
 
-/** No answer came, so the request may have been taken. */
+/** No answer came, so the request may have been taken. A refusal started nothing, and is an `Error` with a `status`. */
 export class Lost extends Error {}
-
-/** The gateway answered, with a `status`, and started nothing. */
-export class Refused extends Error {}
-
-export const keepKey = (key) => sessionStorage.setItem("key", key);
 
 // No digit of a number is rounded away: one that a double would change is kept as it was written.
 const digits = (text) => text.replace(/e.*|\D/gi, "").replace(/^0+/, "").match(/^.*[1-9]/)?.[0];
@@ -31,14 +26,14 @@ export async function api(method, path, { body, query, as = OPERATOR, key, last,
     response = await fetch(url, { method, headers, body: body && JSON.stringify(body), signal: AbortSignal.timeout(seconds * 1000) });
     const text = await response.text();
     answer = /^[{[]/.test(text) ? parse(text) : null;
-  } catch {
-    throw new Lost(`Nothing answers at ${location.host}.`);
+  } catch (error) {
+    throw new Lost(error.name === "TimeoutError" ? `${location.host} has not answered in ${seconds} s.` : `Nothing answers at ${location.host}.`);
   }
   if (response.status === 304) return last;
   if (response.ok) return { ...answer, etag: response.headers.get("ETag") };
   const said = answer?.detail ?? `The gateway's host answered HTTP ${response.status}.`;
   if (["acceptance_unknown", "internal_error"].includes(answer?.code) || (response.status >= 500 && !answer?.code)) throw new Lost(said);
-  throw Object.assign(new Refused(said), { status: response.status });
+  throw Object.assign(new Error(said), { status: response.status });
 }
 
 /** A `read` of a call, which does `whole` only when its summary has changed, since reading what others wrote is audited. */

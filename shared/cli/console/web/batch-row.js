@@ -1,41 +1,55 @@
 // One held call in a batch's table: its tick, its values, and what has come of it.
 
 import { link } from "./address.js";
-import { bad, badge, box, code, faint, folded, json, visible } from "./dom.js";
-import { ending, outcomeOf } from "./endings.js";
+import { bad, badge, box, code, faint, folded, h, json, visible } from "./dom.js";
+import { draftOf } from "./drafts.js";
+import { ending, lostTheRace, outcomeOf } from "./endings.js";
 import { proposal } from "./proposal.js";
 import { control } from "./schema-form.js";
-import { h, redraw } from "./view.js";
+import { redraw } from "./view.js";
 
 export const HEADINGS = ["Call", "Values", "Status"];
 
 /** What a person is asked about one call. A call that is edited, or comes to them again, is a new row in the same place. */
 export class Row {
-  /** True, false, or null while it is left out of the decision. */
-  tick = null;
-  /** What has been typed, while it is being edited. */
-  draft = null;
+  /** Whether the gateway still lists this question. */
+  isHeld = true;
   /** The `decision` that was taken or its `refusal`, and the `latest` reading of the call once it is closed. */
   decision; refusal; latest;
 
   /** A row that has a `warning` must be ticked by its reader. */
-  constructor({ id, tool, approval, undoes }, place, warning) {
-    Object.assign(this, { id, tool, approval, undoes, place, warning, tick: warning ? null : true });
+  constructor({ id, tool, approval, undoes }, question, place, warning) {
+    Object.assign(this, { id, tool, approval, undoes, question, place, warning, choices: draftOf(`choices ${question}`), edits: draftOf(`edits ${question}`) });
+  }
+
+  /** True, false, or null while it is left out of the decision. */
+  get tick() {
+    return this.choices.get("tick") ?? (this.warning ? null : true);
+  }
+
+  set tick(isTicked) {
+    this.choices.set("tick", isTicked);
+    draftOf("ticked").set(this.id, this.question);
+  }
+
+  get isOpen() {
+    return this.isHeld && !this.decision;
   }
 
   get outcome() {
     if (!this.latest) return "checking";
-    return this.decision?.approved === false && this.latest.error?.code === "denied" ? "dropped" : outcomeOf(this.latest);
+    return this.decision?.approved === false && !lostTheRace(this.latest) ? "dropped" : outcomeOf(this.latest);
   }
 
   /** Throws if a value is not of its type. The arguments always go with an approval, which binds it to them. */
   decide(reason) {
-    const edited = () => Object.fromEntries(this.#fields().map(({ name, value, read }) => [name, this.draft.has(name) ? read() : value]));
-    const verdict = this.tick ? { arguments: this.draft ? edited() : this.approval.arguments } : { reason };
+    const edited = () => Object.fromEntries(this.#fields().map(({ name, value, read }) => [name, this.edits.has(name) ? read() : value]));
+    const verdict = this.tick ? { arguments: edited() } : { reason };
     return { call: this.id, approver: this.approval.approver, approved: this.tick, ...verdict };
   }
 
-  cells(isOpen, isOwn) {
+  cells(isOwn) {
+    const { isOpen } = this;
     const tick = h("input", {
       type: "checkbox", ariaLabel: `Approve call ${this.place}`, disabled: !isOpen,
       checked: Boolean(isOpen ? this.tick : this.decision?.approved), indeterminate: isOpen && this.tick === null,
@@ -46,9 +60,10 @@ export class Row {
   }
 
   #open(mayEdit) {
-    const { arguments: given, changes, preview, reason } = this.approval, label = this.draft ? "Discard edits" : "Edit";
+    const { arguments: given, changes, preview, reason } = this.approval, isEditing = this.choices.get("editing"), label = isEditing ? "Discard edits" : "Edit";
     const onclick = ({ target }) => {
-      this.draft = this.draft ? null : new Map();
+      this.choices.set("editing", !isEditing);
+      this.edits.clear();
       redraw();
       target.closest("td").querySelector("input, select, textarea, button").focus();
     };
@@ -57,17 +72,21 @@ export class Row {
       preview !== undefined && folded("The record", json(preview)));
     const warning = this.tick === null && h("p", { className: "wait" }, this.warning, " Read it, and tick it to approve it.");
     return [
-      [proposal(given, changes, this.draft && new Map(this.#fields().map(({ name, input }) => [name, input]))), more],
+      [proposal(given, changes, isEditing ? new Map(this.#fields().map(({ name, input }) => [name, input])) : null), more],
       [badge("held"), reason && faint(visible(reason)), warning, this.refusal && bad(visible(this.refusal))],
     ];
   }
 
   #closed() {
-    const { arguments: given, changes } = this.approval, sent = this.decision?.arguments ?? given, edited = this.latest?.edited;
+    const { arguments: given, changes } = this.approval, { edited, ...latest } = this.latest ?? {}, sent = { ...given, ...edited };
     return [
       // An edit may have named another record, so the old values are not shown beside it.
       JSON.stringify(sent) === JSON.stringify(given) ? proposal(given, changes) : proposal(sent),
-      [ending(this.latest ?? {}, this.outcome), edited && faint(`Edited: ${visible(Object.keys(edited).join(", "))}`)],
+      [
+        ending(latest, this.outcome),
+        edited && faint(`Edited: ${visible(Object.keys(edited).join(", "))}`),
+        this.decision?.approved === false && faint(lostTheRace(latest)),
+      ],
     ];
   }
 
@@ -75,7 +94,7 @@ export class Row {
   #fields() {
     return Object.entries(this.approval.arguments).map(([name, value]) => {
       const type = JSON.isRawJSON(value) ? "number" : typeof value;
-      return { name, value, ...control({ type }, this.draft, name, { first: value, properties: { ariaLabel: `${name} of call ${this.place}` } }) };
+      return { name, value, ...control({ type }, this.edits, name, { first: value, properties: { ariaLabel: `${name} of call ${this.place}` } }) };
     });
   }
 }

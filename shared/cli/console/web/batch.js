@@ -4,12 +4,13 @@ import { action } from "./actions.js";
 import { link } from "./address.js";
 import { follow } from "./batch-follow.js";
 import { HEADINGS, Row } from "./batch-row.js";
-import { bad, box, breakable, card, count, faint, p, strong, table, time } from "./dom.js";
+import { bad, box, breakable, card, count, faint, h, p, strong, table, time } from "./dom.js";
+import { bound, draftOf } from "./drafts.js";
 import { hasEnded } from "./endings.js";
 import { tally } from "./scripts.js";
 import { undoControl } from "./undo.js";
 import { appliedUser, isMe } from "./user.js";
-import { bound, h, keep } from "./view.js";
+import { keep } from "./view.js";
 
 /** The same for the calls that are decided together, and nothing for one that stands alone. */
 export const batchOf = (call) => call.approval && (call.script ?? call.turn ?? (call.undoes && `undo ${call.approval.requested_by}`));
@@ -19,23 +20,23 @@ export const questionOf = ({ id, approval }) => JSON.stringify([id, approval.app
 
 /** The row of every call that the batch has had. One that arrives or changes while others are being read is not ticked. */
 function rowsOf(key, held) {
-  const rows = keep(`rows ${key}`), isLate = [...rows.values()].some((row) => row.isHeld && !row.decision);
+  const rows = keep(`rows ${key}`), isLate = [...rows.values()].some((row) => row.isOpen);
   for (const row of rows.values()) row.isHeld = false;
   for (const call of held) {
     const earlier = rows.get(call.id), question = questionOf(call);
-    const warning = earlier ? "This has changed since it was first shown." : isLate && "This has just been added.";
-    const row = earlier?.question === question ? earlier : new Row(call, earlier?.place ?? rows.size + 1, warning);
-    rows.set(call.id, Object.assign(row, { question, isHeld: true }));
+    const hasChanged = (earlier?.question ?? draftOf("ticked").get(call.id) ?? question) !== question;
+    const warning = hasChanged ? "This has changed since it was first shown." : isLate && "This has just been added.";
+    if (earlier && !hasChanged) earlier.isHeld = true;
+    else rows.set(call.id, new Row(call, question, earlier?.place ?? rows.size + 1, warning));
   }
   return [...rows.values()];
 }
 
 export function batch(calls, isGone, key) {
   const [{ script, turn, approval }] = calls, isOwn = isMe(approval.requested_by);
-  const rows = rowsOf(key, isGone ? [] : calls), isOpen = (row) => row.isHeld && !row.decision;
-  const open = rows.filter(isOpen), closed = rows.filter((row) => !isOpen(row));
+  const rows = rowsOf(key, isGone ? [] : calls), open = rows.filter((row) => row.isOpen), closed = rows.filter((row) => !row.isOpen);
   const chosen = open.filter((row) => row.tick !== null), ticked = chosen.filter((row) => row.tick).length, dropped = chosen.length - ticked;
-  const deciding = action(key), why = bound(keep("reasons"), key), refusal = follow(`follow ${key}`, closed, isOwn);
+  const deciding = action(key), why = bound(draftOf("reasons"), key), refusal = follow(`follow ${key}`, closed, isOwn);
 
   async function decide() {
     if (!chosen.length) throw new Error("Tick the calls to approve, and untick those to drop.");
@@ -44,11 +45,11 @@ export function batch(calls, isGone, key) {
     const { calls: taken, refused } = await deciding.send("POST", "approvals", { as: appliedUser(), body });
     for (const latest of taken) Object.assign(sent.get(latest.id).row, { decision: sent.get(latest.id).decision, latest });
     for (const { call, detail } of refused) sent.get(call).row.refusal = detail;
-    return { approved: taken.filter(({ id }) => sent.get(id).decision.approved).length, taken: taken.length, places: refused.map(({ call }) => sent.get(call).row.place) };
+    return { taken: taken.map(({ id }) => sent.get(id).row), places: refused.map(({ call }) => sent.get(call).row.place) };
   }
 
-  const decided = ({ approved, taken, places }) => [
-    p(`Approved ${approved}, dropped ${taken - approved}.`),
+  const decided = ({ taken, places }) => [
+    p(`Approved ${taken.filter((row) => row.decision.approved).length}, dropped ${taken.filter((row) => row.outcome === "dropped").length}.`),
     places.length && bad(`The decision on ${count(places.length, "call")} was refused. See ${places.length > 1 ? "rows" : "row"} ${places.join(", ")}.`),
   ];
   const all = h("input", {
@@ -61,7 +62,7 @@ export function batch(calls, isGone, key) {
     faint("Asked by ", breakable(approval.requested_by), ".", open.length && [" The first expires ", time(open.map((row) => row.approval.expires_at).sort()[0]), "."]),
     h("div", { className: "stack batch", inert: deciding.isBusy },
       open.length && h("label", { className: "tick" }, all, "All"),
-      table(HEADINGS, rows.map((row) => row.cells(isOpen(row), isOwn))),
+      table(HEADINGS, rows.map((row) => row.cells(isOwn))),
       open.length && box("row",
         h("label", { className: "wide" }, "Reason for those dropped (optional)", h("input", { maxLength: 1000, ...why })),
         deciding.button(!dropped ? `Approve ${ticked}` : ticked ? `Approve ${ticked}, drop ${dropped}` : `Drop ${dropped}`, decide, "primary"))),

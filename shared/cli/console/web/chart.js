@@ -1,8 +1,7 @@
 // Durable calls by outcome over time, as stacked bars.
 
 import { link } from "./address.js";
-import { box, faint, localTime, words } from "./dom.js";
-import { h } from "./view.js";
+import { box, faint, h, localTime, words } from "./dom.js";
 
 const OUTCOMES = ["completed", "ran", "open", "cancelled", "tool_error", "failed", "did_not_run", "in_doubt"];
 

@@ -2,6 +2,8 @@
 
 import { h } from "./view.js";
 
+export { h };
+
 const TONES = {
   good: ["ok", "completed", "connected", "ran", "runs"],
   wait: ["running", "checking", "awaiting_approval", "awaiting_input", "needs_approval", "needs_sign_in", "held", "new", "changed", "warning", "write", "unknown"],

@@ -2,8 +2,8 @@
 
 import { chosenUser } from "./address.js";
 import { api, whenChanged } from "./api.js";
-import { badge, faint, visible, words } from "./dom.js";
-import { h } from "./view.js";
+import { badge, faint, h, visible, words } from "./dom.js";
+import { isMe } from "./user.js";
 
 export const hasEnded = (call) => ["completed", "failed", "cancelled"].includes(call.status);
 export const outcomeOf = (call) => (call.result?.isError ? "tool_error" : call.status);
@@ -25,6 +25,9 @@ export function readerOf(id, isOwn) {
   return isOwn ? read : whenChanged(id, read);
 }
 
+/** A denial's message begins with the address of whoever gave it. */
+export const lostTheRace = ({ error }) => error?.code === "denied" && !isMe(error.message.split(" ")[0]) && "Someone else decided first, so your reason is not kept.";
+
 export function whetherItRan({ error, resolution, late_result }) {
   if (late_result || resolution) return `It has since been found that it ${late_result || resolution.ran ? "ran" : "did not run"}.`;
   return `The tool ${error.may_have_run ? "may have run" : "did not run"}.`;
@@ -32,6 +35,7 @@ export function whetherItRan({ error, resolution, late_result }) {
 
 export const ending = (call, outcome = outcomeOf(call)) => [
   badge(outcome, outcome === "failed" ? `failed: ${call.error.code}` : words(outcome)),
+  call.edited && faint(`Its user changed it to ${visible(JSON.stringify(call.edited))}`),
   call.approval && faint(`It is held for approval by ${call.approval.manager ?? call.approval.approver}.`),
   call.error && faint(visible(call.error.message), " ", call.error.may_have_run && whetherItRan(call)),
   call.result?.isError && faint(visible(String(call.result.content?.[0]?.text ?? ""))),

@@ -1,10 +1,8 @@
 // Reading the gateway's state for as long as it is on the screen.
 
 import { Lost } from "./api.js";
-import { bad, faint, orAsJson } from "./dom.js";
-import { h, keep, redrawSoon } from "./view.js";
-
-const RETRY_SECONDS = 2;
+import { bad, faint, h, orAsJson } from "./dom.js";
+import { keep, redrawSoon } from "./view.js";
 
 /** The readings that the screen shows. Only those are read again. */
 export const onScreen = new Set();
@@ -12,7 +10,7 @@ export const onScreen = new Set();
 export const refresh = () => onScreen.forEach((reading) => (reading.isDue = reading.pause !== null));
 
 /**
- * The latest `value` or `error` of `read`, which is given its last value. While the gateway is `lost`, they stay.
+ * The latest `value` or `error` of `read`, which is given its last value. While the gateway is lost or busy, they stay, and `lost` says why.
  *
  * `seconds` may be a function of the value, which gives null once that can no longer change.
  */
@@ -27,8 +25,9 @@ async function poll(reading, read, seconds) {
   clearTimeout(reading.timer);
   Object.assign(reading, { isDue: false, isBusy: true });
   const { value, error } = await read(reading.value).then((value) => ({ value }), (error) => ({ error }));
-  const pause = error ? RETRY_SECONDS : typeof seconds === "function" ? seconds(value) : seconds;
-  Object.assign(reading, { isBusy: false, pause }, error instanceof Lost ? { lost: error } : { value, error, lost: null, at: Date.now() });
+  const pause = error ? (error.status === 400 ? 60 : 2) : typeof seconds === "function" ? seconds(value) : seconds;
+  const isPassing = error instanceof Lost || [429, 503].includes(error?.status);
+  Object.assign(reading, { isBusy: false, pause }, isPassing ? { lost: error } : { value, error, lost: null, at: Date.now() });
   if (pause !== null) reading.timer = setTimeout(() => ((reading.isDue = true), redrawSoon()), pause * 1000);
   redrawSoon();
 }

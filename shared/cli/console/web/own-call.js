@@ -2,14 +2,13 @@
 
 import { action } from "./actions.js";
 import { chosenUser, link } from "./address.js";
-import { badge, box, code, faint, p, pre, strong } from "./dom.js";
+import { badge, box, code, faint, h, p, pre, strong } from "./dom.js";
 import { hasEnded, outcomeOf, pauseAfter, readerOf, whetherItRan } from "./endings.js";
 import { live } from "./live.js";
 import { questionForm } from "./questions.js";
 import { resultView } from "./result.js";
 import { RUN_SCRIPT, scriptCalls } from "./scripts.js";
 import { undoControl } from "./undo.js";
-import { h } from "./view.js";
 
 export const followed = (id, tool) =>
   live(`call ${id}`, readerOf(id, true), (call) => (call.tool === tool ? callView(call) : faint("The address names a call of another tool.")), pauseAfter);

@@ -4,14 +4,14 @@ import { action } from "./actions.js";
 import { chosenUser, link } from "./address.js";
 import { api } from "./api.js";
 import { batch, batchOf, questionOf } from "./batch.js";
-import { box, breakable, card, empty, faint, json, p, strong, time, visible } from "./dom.js";
-import { ending, pauseAfter, readerOf } from "./endings.js";
+import { box, breakable, card, empty, faint, h, json, p, strong, time, visible } from "./dom.js";
+import { bound, draftOf } from "./drafts.js";
+import { ending, lostTheRace, pauseAfter, readerOf } from "./endings.js";
 import { live, steadyCards } from "./live.js";
 import { proposal } from "./proposal.js";
 import { questionForm, roundOf } from "./questions.js";
 import { toItsScript } from "./scripts.js";
 import { appliedUser, asUser, isMe } from "./user.js";
-import { bound, h, keep } from "./view.js";
 
 export default () => asUser((me) => [h("h2", {}, "Waiting for ", breakable(me.email)), live("waiting", read, draw, 5)]);
 
@@ -32,7 +32,7 @@ function draw({ held, asking }) {
 
 function single(call, isGone, key) {
   const isOwn = !call.approval || isMe(call.approval.requested_by);
-  const since = isGone && box("title", live(`since ${key}`, readerOf(call.id, isOwn), (latest) => ending(latest), pauseAfter));
+  const since = isGone && box("title", live(`since ${key}`, readerOf(call.id, isOwn), ending, pauseAfter));
   return card(
     box("title", h("h3", {}, link(breakable(call.tool), "call", { id: call.id })), toItsScript(call)),
     call.approval ? approvalForm(call, since, key) : questionForm(call, since));
@@ -40,11 +40,11 @@ function single(call, isGone, key) {
 
 function approvalForm({ id, approval }, since, key) {
   const { requested_by, expires_at, approver, reason, preview, changes } = approval;
-  const deciding = action(key), why = bound(keep("reasons"), id);
+  const deciding = action(key), why = bound(draftOf("reasons"), id);
   const decide = (approved) => async () => {
     const body = { approved, approver, reason: why.value || null, arguments: approved ? approval.arguments : null };
-    const { error } = await deciding.send("POST", `calls/${id}/approval`, { as: appliedUser(), body });
-    return approved ? "Approved." : isMe(error.message.split(" ")[0]) ? "Denied." : "Someone else decided first, so your reason is not kept.";
+    const call = await deciding.send("POST", `calls/${id}/approval`, { as: appliedUser(), body });
+    return approved ? "Approved." : lostTheRace(call) || "Denied.";
   };
   const part = (title, value) => box("stack", h("h4", {}, title), value);
   return [

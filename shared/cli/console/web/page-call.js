@@ -2,14 +2,14 @@
 
 import { action } from "./actions.js";
 import { api, whenChanged } from "./api.js";
-import { box, breakable, card, code, facts, faint, p, pre, submit, time } from "./dom.js";
+import { box, breakable, card, code, facts, faint, h, p, pre, submit, time } from "./dom.js";
+import { bound, draftOf } from "./drafts.js";
 import { outcomeBadge } from "./endings.js";
 import { live } from "./live.js";
 import { cancelControl, progressView } from "./own-call.js";
 import { resultView } from "./result.js";
 import { argumentsView, scriptCalls, toItsScript } from "./scripts.js";
 import { undoCard } from "./undo.js";
-import { bound, h, keep } from "./view.js";
 
 export default ({ id = "none" }) => live("call", whenChanged(id.trim(), () => api("GET", `admin/calls/${encodeURIComponent(id.trim())}`)), draw, 2);
 
@@ -47,7 +47,7 @@ function contentCard({ id, calls, events }) {
 }
 
 function resolveCard({ id, in_doubt }) {
-  const resolving = action("resolve"), draft = keep("resolution"), ran = draft.get("ran");
+  const resolving = action("resolve"), draft = draftOf(`resolution ${id}`), ran = draft.get("ran");
   const resolve = () => resolving.send("POST", `admin/calls/${id}/resolution`, { body: { ran, note: draft.get("note") } });
   const choice = (value, text) => h("label", { className: "tick" },
     h("input", { type: "radio", name: "ran", required: true, checked: value === ran, oninput: () => draft.set("ran", value) }), text);

@@ -2,10 +2,11 @@
 
 import { link, reopen } from "./address.js";
 import { api } from "./api.js";
-import { box, empty, faint, words } from "./dom.js";
+import { box, empty, faint, h, words } from "./dom.js";
+import { bound } from "./drafts.js";
 import { live } from "./live.js";
 import { callsTable } from "./tables.js";
-import { bound, h, keep } from "./view.js";
+import { keep } from "./view.js";
 
 const OUTCOMES = ["in_doubt", "running", "checking", "awaiting_approval", "awaiting_input", "completed", "tool_error", "failed", "cancelled", "ran", "did_not_run"];
 const TEXTS = { user: "Made by", tool: "Tool", code: "Error code", q: "Call or request id", since: "Since" };
@@ -16,7 +17,8 @@ export default function calls(params) {
   const { value: outcome, oninput } = bound(draft, "outcome", filters.outcome);
   const read = async (cursor) => {
     const page = await api("GET", "admin/calls", { query: { ...filters, cursor, partial: true, quotes: false } });
-    return page.next && !page.calls.length && keep("filters") === draft ? { ...(await read(page.next)), isFar: true } : page;
+    const isStillWanted = keep("filters") === draft;
+    return page.next && !page.calls.length && isStillWanted ? { ...(await read(page.next)), isFar: true } : page;
   };
   const draw = ({ calls, next }) => [
     calls.length ? callsTable(calls) : empty(Object.values(filters).some(Boolean) ? "No durable call matches." : "There is no durable call."),

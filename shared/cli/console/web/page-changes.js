@@ -3,9 +3,9 @@
 import { action } from "./actions.js";
 import { api } from "./api.js";
 import { differences, runs } from "./diff.js";
-import { badge, box, card, code, empty, faint, folded, json, visible } from "./dom.js";
+import { badge, box, card, code, empty, faint, folded, h, json, visible } from "./dom.js";
 import { live, steadyCards } from "./live.js";
-import { h, keep } from "./view.js";
+import { keep } from "./view.js";
 
 export default () => [
   h("h2", {}, "Changed tools"),

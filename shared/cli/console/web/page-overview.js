@@ -3,10 +3,9 @@
 import { link } from "./address.js";
 import { api } from "./api.js";
 import { chart } from "./chart.js";
-import { box, count, faint, p, table, time } from "./dom.js";
+import { box, count, faint, h, p, table, time } from "./dom.js";
 import { live } from "./live.js";
 import { alarm, callsTable, serversTable, sourceError } from "./tables.js";
-import { h } from "./view.js";
 
 const section = (title, ...content) => h("section", { className: "stack" }, h("h3", {}, title), content);
 

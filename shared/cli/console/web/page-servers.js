@@ -2,10 +2,9 @@
 
 import { action } from "./actions.js";
 import { api } from "./api.js";
-import { box, empty, faint, localTime } from "./dom.js";
+import { box, empty, faint, h, localTime } from "./dom.js";
 import { live } from "./live.js";
 import { serversTable, sourceError } from "./tables.js";
-import { h } from "./view.js";
 
 export default function servers() {
   const refresh = action("refresh");

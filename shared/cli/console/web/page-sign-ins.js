@@ -3,11 +3,10 @@
 import { action } from "./actions.js";
 import { chosenUser } from "./address.js";
 import { api } from "./api.js";
-import { bad, badge, box, breakable, empty, faint } from "./dom.js";
+import { bad, badge, box, breakable, empty, faint, h } from "./dom.js";
 import { live } from "./live.js";
 import { callbacks, signIn } from "./sign-in.js";
 import { appliedUser, asUser } from "./user.js";
-import { h } from "./view.js";
 
 export default function signIns() {
   const as = chosenUser(), finishing = action("finish"), callback_url = callbacks.pop();

@@ -2,11 +2,12 @@
 
 import { link, note, USER_PARAMS } from "./address.js";
 import { api } from "./api.js";
-import { badge, box, breakable, code, empty, faint, p, table } from "./dom.js";
+import { badge, box, breakable, code, empty, faint, h, p, table } from "./dom.js";
+import { bound } from "./drafts.js";
 import { live } from "./live.js";
 import { trial } from "./trial.js";
 import { asUser } from "./user.js";
-import { bound, h, keep, redraw } from "./view.js";
+import { keep, redraw } from "./view.js";
 
 export default (params) => asUser((me, user) => {
   const who = Object.fromEntries(Object.keys(USER_PARAMS).map((part) => [part, user[part] || undefined]));

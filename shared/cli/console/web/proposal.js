@@ -1,7 +1,6 @@
 // What a write does: its arguments, each with the value that it would replace.
 
-import { box, breakable, visible } from "./dom.js";
-import { h } from "./view.js";
+import { box, breakable, h, visible } from "./dom.js";
 
 /** As JSON, so that "5" is not taken for 5, and no text can pass for two values. */
 const valueView = (value, tag = "span") => h(tag, { className: "value" }, visible(JSON.stringify(value ?? null)));

@@ -1,11 +1,11 @@
 // A call's questions, for its own user.
 
 import { action } from "./actions.js";
-import { box, faint, isWebLink, p, strong, submit, visible } from "./dom.js";
+import { box, faint, h, isWebLink, p, strong, submit, visible } from "./dom.js";
+import { draftOf } from "./drafts.js";
 import { schemaForm } from "./schema-form.js";
 import { signIn } from "./sign-in.js";
 import { appliedUser } from "./user.js";
-import { h, keep } from "./view.js";
 
 /** A later round may use an earlier one's ids, so the whole of each question names it. */
 export const roundOf = (call) => JSON.stringify([call.id, call.attempts, call.questions]);
@@ -14,7 +14,7 @@ export const roundOf = (call) => JSON.stringify([call.id, call.attempts, call.qu
 export function questionForm(call, since) {
   const { server, questions } = call, answering = action(roundOf(call));
   const parts = questions.map((each) => {
-    const form = each.mode === "form" && schemaForm({ properties: {}, ...each.schema }, keep(`${roundOf(call)} ${each.id}`), { isQuestion: true });
+    const form = each.mode === "form" && schemaForm({ properties: {}, ...each.schema }, draftOf(`${roundOf(call)} ${each.id}`), { isQuestion: true });
     return { ...each, form };
   });
   const answer = (word, told) => async () => {

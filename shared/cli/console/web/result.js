@@ -1,10 +1,14 @@
 // A call's result, whole.
 
 import { parse } from "./api.js";
-import { box, code, faint, json, orAsJson, pre } from "./dom.js";
-import { h } from "./view.js";
+import { box, code, faint, h, json, orAsJson, pre } from "./dom.js";
 
-export function resultView({ content, structuredContent }) {
+const views = new WeakMap();
+
+/** It can be megabytes, so it is described once, and not at each keystroke. */
+export const resultView = (result) => views.get(result) ?? views.set(result, describe(result)).get(result);
+
+function describe({ content, structuredContent }) {
   const blocks = (Array.isArray(content) ? content : []).filter((block) => !repeats(block, structuredContent));
   const shown = [blocks.map((block) => orAsJson(blockView, block)), structuredContent != null && json(structuredContent)];
   return box("stack", blocks.length || structuredContent != null ? shown : faint("The result is empty."));

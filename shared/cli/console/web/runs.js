@@ -2,7 +2,8 @@
 
 import { action } from "./actions.js";
 import { address, note } from "./address.js";
-import { parse, Refused } from "./api.js";
+import { parse } from "./api.js";
+import { differences } from "./diff.js";
 import { box, faint, p } from "./dom.js";
 import { callView, followed } from "./own-call.js";
 import { argumentsView } from "./scripts.js";
@@ -11,7 +12,7 @@ import { appliedUser } from "./user.js";
 const KEPT_MILLISECONDS = 3_600_000;
 
 /** `form` makes a form that runs the tool with the arguments that `read` gives. `view` shows the latest run. */
-export function runner(me, tool, isWrite) {
+export function runner(me, tool, isWrite, read) {
   const running = action(`run ${tool}`), runs = runsOf(me, tool), callId = address().params.call;
 
   // A write that may have run keeps its key. Only "Run it again" makes a second.
@@ -20,7 +21,7 @@ export function runner(me, tool, isWrite) {
     if (isWrite) runs.set(sent, earlier ?? { key });
     const body = { tool, arguments: parse(sent), wait_seconds: isWrite ? 0 : 10, can_ask_user: true };
     const call = await running.send("POST", "calls", { as, body, key }).catch((error) => {
-      if (error instanceof Refused && !earlier && !error.mayBeTaken) runs.set(sent, null);
+      if (error.status && !earlier && !error.mayBeTaken) runs.set(sent, null);
       throw error;
     });
     if (isWrite || call.durable) runs.set(sent, { key, id: call.id });
@@ -29,8 +30,16 @@ export function runner(me, tool, isWrite) {
     return isRepeat && didNotRun(call) ? run(sent) : { call, sent, isRepeat };
   }
 
+  function isTyped(sent) {
+    try {
+      return !differences(parse(sent), read()).length;
+    } catch {
+      return false; // The form has a fault.
+    }
+  }
+
   const ran = ({ call, sent, isRepeat }) => [
-    isRepeat && box("row", faint("This is the call that you have made already. It was not sent again."), running.button("Run it again", () => run(sent))),
+    isRepeat && isTyped(sent) && box("row", faint("This is the call that you have made already. It was not sent again."), running.button("Run it again", () => run(sent))),
     call.durable ? followed(call.id, tool) : callView(call),
   ];
   const unanswered = [...runs.all()].filter(([, each]) => !each.id).map(([sent, earlier]) => [
@@ -38,11 +47,11 @@ export function runner(me, tool, isWrite) {
     argumentsView(tool, parse(sent)),
     box("row", running.button("Find out", () => run(sent, earlier)), faint("It is sent under its own key: it runs now only if it has not yet.")),
   ]);
-  const runOnce = (sent) => run(sent, isWrite ? runs.all().get(sent) : undefined);
-  return {
-    form: (read, ...fields) => running.form(async () => runOnce(JSON.stringify(read())), fields),
-    view: running.view(ran, unanswered.length ? unanswered : callId && followed(callId, tool)),
+  const runOnce = async () => {
+    const same = isWrite && [...runs.all()].find(([sent]) => isTyped(sent));
+    return same ? run(...same) : run(JSON.stringify(read()));
   };
+  return { form: (...fields) => running.form(runOnce, fields), view: running.view(ran, unanswered.length ? unanswered : callId && followed(callId, tool)) };
 }
 
 const didNotRun = ({ error, resolution, late_result, calls }) => error && !late_result && !calls?.length && !(resolution?.ran ?? error.may_have_run);

@@ -1,8 +1,8 @@
 // A form for a JSON Schema: a tool's arguments, or the answer to a question. What is typed is kept as text in a `draft`.
 
 import { parse } from "./api.js";
-import { folded, json, localTime } from "./dom.js";
-import { bound, h } from "./view.js";
+import { folded, h, json, localTime } from "./dom.js";
+import { bound } from "./drafts.js";
 
 const MAX_DEPTH = 10;
 const INPUT_TYPES = new Map([["email", "email"], ["uri", "url"], ["date", "date"], ["date-time", "datetime-local"]]);
@@ -54,7 +54,9 @@ export function control(schema, draft, name, { root, properties, first, inputTyp
   const type = typeOf(schema), multiple = type === "array", isTime = inputType === "datetime-local";
   const options = optionsOf(multiple ? plain(schema.items, root) : schema, root);
   const isText = type === "string" && !options, isNumber = ["number", "integer"].includes(type) && !options;
-  const field = bound(draft, name, first == null ? "" : isTime ? localTime(first).replace(" ", "T") : isText ? first : JSON.stringify(first));
+  const text = first == null ? "" : isTime ? localTime(first).replace(" ", "T") : isText ? first : JSON.stringify(first);
+  // A default that its input cannot show is dropped, or it would be sent unseen.
+  const field = bound(draft, name, inputType ? Object.assign(document.createElement("input"), { type: inputType, value: text }).value : text);
   const valueIn = isTime ? (text) => new Date(text).toISOString() : isText ? String : isNumber ? numberIn : jsonIn;
   let value, fault;
   try {
@@ -76,16 +78,17 @@ export function control(schema, draft, name, { root, properties, first, inputTyp
 }
 
 function select(options, value, properties, set) {
-  const chosen = (properties.multiple ? [value].flat() : [value]).map((each) => JSON.stringify(each));
+  const chosen = (properties.multiple ? [value].flat() : [value]).flatMap((each) => JSON.stringify(each) ?? []);
+  const unlisted = chosen.filter((text) => !options.some(([each]) => JSON.stringify(each) === text)).map((text) => [parse(text)]);
   const oninput = ({ target }) => set(target.multiple && target.value ? `[${[...target.selectedOptions].map((each) => each.value)}]` : target.value);
   const option = ([each, label]) => h("option", { value: JSON.stringify(each), selected: chosen.includes(JSON.stringify(each)) }, label ?? written(each));
-  return h("select", { ...properties, oninput }, !properties.multiple && h("option", { value: "" }), options.map(option));
+  return h("select", { ...properties, oninput }, !properties.multiple && h("option", { value: "" }), [...options, ...unlisted].map(option));
 }
 
 function submitOnEnter(event) {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing || !this.form) return;
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
-  this.form.requestSubmit();
+  this.form?.requestSubmit();
 }
 
 /** As people write one, such as .5 or +007, and with all its digits. */

@@ -1,9 +1,8 @@
 // What is shown of a script that is not shown of other calls.
 
 import { link } from "./address.js";
-import { box, code, faint, json, table, visible, words } from "./dom.js";
+import { box, code, faint, h, json, table, visible, words } from "./dom.js";
 import { outcomeBadge } from "./endings.js";
-import { h } from "./view.js";
 
 export const RUN_SCRIPT = "gateway__run_script";
 

@@ -15,9 +15,8 @@ export async function signIn(signingIn, server) {
 /** The address to which the browser has just come back, until the page has taken it. */
 export const callbacks = [];
 
-/** Any site can send a browser to the callback's address. It counts only in a tab that began a sign-in. */
-export function noteReturn() {
-  if (!location.pathname.endsWith("/callback")) return;
+if (location.pathname.endsWith("/callback")) {
+  // Any site can send a browser to this address. It counts only in a tab that began a sign-in.
   const from = sessionStorage.getItem("signing in from");
   sessionStorage.removeItem("signing in from");
   if (from) callbacks.push(location.href);

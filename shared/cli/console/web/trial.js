@@ -3,37 +3,38 @@
 import { action } from "./actions.js";
 import { link } from "./address.js";
 import { api } from "./api.js";
-import { bad, badge, box, breakable, code, facts, faint, folded, json, p, strong, submit } from "./dom.js";
+import { bad, badge, box, breakable, code, facts, faint, folded, h, json, p, strong, submit } from "./dom.js";
+import { bound, draftOf } from "./drafts.js";
 import { live } from "./live.js";
 import { runner } from "./runs.js";
 import { schemaForm } from "./schema-form.js";
 import { appliedUser, isUserEdited } from "./user.js";
-import { bound, h } from "./view.js";
 
 const VERDICTS = { runs: "would run", held: "would be held", denied: "would be denied", invalid: "invalid" };
 const RECORD = { properties: { Record: { type: "object", description: "What guards see as record when you try the rules. A real call reads its own." } } };
 
-/** What is typed, by tool. It outlives a change of user. */
-const drafts = new Map();
-
 export function trial({ tool, allowed, reason, effect, description, input_schema }, who, me) {
-  const [given, extras] = drafts.get(tool) ?? drafts.set(tool, [new Map(), new Map()]).get(tool);
-  const fields = schemaForm(input_schema, given), record = schemaForm(RECORD, extras);
-  const { form, view } = runner(me, tool, effect !== "read");
+  const extras = draftOf(`extras ${tool}`), given = draftOf(`${extras.get("json") ? "json" : "fields"} ${tool}`);
+  const fields = schemaForm(extras.get("json") ? {} : input_schema, given), record = schemaForm(RECORD, extras);
+  const { form, view } = runner(me, tool, effect !== "read", fields.read);
   const trying = action(`try ${tool}`), typed = JSON.stringify([[...given], [...extras]]);
-  const ask = async () => appliedUser() && { typed, body: { ...who, tool, arguments: fields.read(), record: record.read().Record, after_untrusted: extras.get("untrusted") } };
+  const tick = (name, label) => h("label", { className: "tick" }, h("input", { type: "checkbox", ...bound(extras, name, false, "checked") }), label);
+  const ask = async () => {
+    appliedUser();
+    return { typed, body: { ...who, tool, arguments: fields.read(), record: record.read().Record, after_untrusted: extras.get("untrusted") } };
+  };
   const verdict = (asked) => asked.typed !== typed || isUserEdited()
     ? faint("The form has changed. Try the rules again.")
     : live(`verdict ${tool} ${typed}`, () => api("POST", "admin/explain", asked), ({ tools }) => verdictView(tools.find((each) => each.tool === tool).trial), 15);
   return [
     box("title", h("h3", { tabIndex: -1 }, breakable(tool)), link("Its calls", "calls", { tool })),
     allowed ? p(description) : bad(`This user cannot use it: ${reason}`),
-    allowed && form(fields.read, fields.labels,
-      box("row", submit("Run"), faint("A real call, as ", breakable(me.email))),
-      folded("Give the rules a record", record.labels),
-      box("row", trying.button("Try the rules", ask),
-        h("label", { className: "tick" }, h("input", { type: "checkbox", ...bound(extras, "untrusted", false, "checked") }), "After untrusted content"))),
-    allowed && trying.view(verdict),
+    allowed && [
+      form(fields.labels, box("row", submit("Run"), faint("A real call, as ", breakable(me.email)))),
+      input_schema.properties && tick("json", "Write it as JSON"),
+      trying.form(ask, folded("Give the rules a record", record.labels), box("row", h("button", {}, "Try the rules"), tick("untrusted", "After untrusted content"))),
+      trying.view(verdict),
+    ],
     view,
   ];
 }

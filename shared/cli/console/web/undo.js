@@ -25,7 +25,7 @@ export function undoControl(paths) {
   const look = (path) => async () => ({ path, whole: await api("GET", path, { as: appliedUser() }) });
   return box("stack",
     box("row", Object.entries(paths).map(([label, path]) => undoing.button(`${label}…`, look(path))), faint("You see what can be undone first.")),
-    undoing.view(({ path, whole, writes }) => (whole ? preview(undoing, path, whole) : report(undoing, writes))));
+    undoing.view((result) => (result.whole ? preview(undoing, result) : report(undoing, result.writes))));
 }
 
 /** Reads have no `can_undo`. */
@@ -34,11 +34,12 @@ const writesOf = (call) => (call.calls ? call.calls.flatMap(writesOf) : call.can
 const writesTable = (writes, heading, more) =>
   table(["Call", "Values", heading], writes.map((write) => [link(code(write.tool), "call", { id: write.id }), write.arguments ? proposal(write.arguments) : faint("Not shown here"), more(write)]));
 
-function preview(undoing, path, whole) {
+function preview(undoing, { path, whole, hasChanged }) {
   if (!hasEnded(whole)) return p("It had not ended when you asked. Wait for it, or cancel it.");
   const writes = writesOf(whole), possible = writes.filter((write) => write.can_undo);
   if (!writes.length) return p("It made no writes.");
   return [
+    hasChanged && bad("Nothing was undone, because this has changed since it was shown. Read it again."),
     p(strong(`${possible.length} of ${count(writes.length, "write")} can be undone.`)),
     writesTable([...writes.filter((write) => !write.can_undo), ...possible], "Undo", (write) => (write.can_undo ? badge("ok", "can be undone") : [badge("cannot"), faint(whyNot(write))])),
     possible.length > 0 && box("row",
@@ -54,15 +55,19 @@ function whyNot({ undone_by, error, result, resolution, late_result }) {
 }
 
 /**
- * Start the undos, and return `writes`, each with its `undo` or its `refusal`.
+ * Start the undos, and return the writes, each with its `undo` or its `refusal`.
  *
- * Of the undos that are held for this user, only those of `writes`, which they have just seen, are approved.
+ * The gateway undoes all that it can, so that is first compared with the writes that were `shown`.
+ * Of the undos that are held for this user, only theirs are approved.
  */
-async function undo(undoing, path, writes) {
-  const as = appliedUser(), seen = new Set(writes.map((write) => write.id));
+async function undo(undoing, path, shown) {
+  const as = appliedUser(), seen = new Set(shown.map((write) => write.id));
+  const whole = await api("GET", path, { as }), fresh = writesOf(whole).filter((write) => write.can_undo || !write.undone_by);
+  if (fresh.some((write) => write.can_undo && !seen.has(write.id))) return { path, whole, hasChanged: true };
   const { calls, not_undone } = await undoing.send("POST", `${path}/undo`, { as, query: { wait_seconds: WAIT_SECONDS } });
-  const undos = new Map(calls.filter((call) => seen.has(call.undoes)).map((call) => [call.id, call]));
-  const decisions = [...undos.values()].filter((call) => call.approval?.approver === "user")
+  const writes = [...shown, ...fresh.filter((write) => !seen.has(write.id) && calls.some((call) => call.undoes === write.id))];
+  const undos = new Map(calls.map((call) => [call.id, call]));
+  const decisions = [...undos.values()].filter((call) => seen.has(call.undoes) && call.approval?.approver === "user")
     .map((call) => ({ call: call.id, approved: true, approver: "user", arguments: call.approval.arguments }));
   const decided = decisions.length ? await undoing.send("POST", "approvals", { as, body: { decisions } }) : { calls: [], refused: [] };
   for (const call of decided.calls) undos.set(call.id, call);

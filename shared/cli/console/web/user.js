@@ -2,17 +2,20 @@
 
 import { address, chosenUser, reopen, USER_PARAMS } from "./address.js";
 import { api } from "./api.js";
-import { bad, faint } from "./dom.js";
+import { bad, faint, h } from "./dom.js";
+import { bound } from "./drafts.js";
 import { shown, watch } from "./live.js";
-import { bound, h, keep } from "./view.js";
+import { keep } from "./view.js";
 
 const LABELS = { email: "User", roles: "Roles", region: "Region", workspace: "Workspace", manager: "Manager", toolset: "Toolset" };
 
-/** Whom the gateway takes the chosen user to be. Every page reads this trifle, so a frozen gateway is soon noticed. */
-export const watchMe = () => watch("me", () => api("GET", "me", { as: chosenUser(), seconds: 4 }), 3);
+/** Whom the gateway takes the chosen user to be. */
+const watchMe = () => watch("me", () => api("GET", "me", { as: chosenUser() }), 15);
+const lookedAs = () => (chosenUser().email ? chosenUser() : watchMe().value);
+const applied = (part) => [lookedAs()?.[part]].flat().join(", ");
 
 export const isMe = (email) => watchMe().value?.email.toLowerCase() === email.toLowerCase();
-export const isUserEdited = () => keep("user").size > 0;
+export const isUserEdited = () => [...keep("user")].some(([part, text]) => text !== applied(part));
 
 /** The chosen user, for an action. It is refused while the form names another. */
 export function appliedUser() {
@@ -22,9 +25,8 @@ export function appliedUser() {
 
 /** The form, and under it `draw(me, user)`. They differ on a deployed gateway, which goes by the operator's token. */
 export function asUser(draw) {
-  const reading = watchMe(), user = chosenUser().email ? chosenUser() : reading.value;
-  const field = ([part, label]) => h("label", {}, label,
-    h("input", { name: USER_PARAMS[part], required: part === "email", ...bound(keep("user"), part, [user?.[part]].flat().join(", ")) }));
+  const reading = watchMe(), user = lookedAs();
+  const field = ([part, label]) => h("label", {}, label, h("input", { name: USER_PARAMS[part], required: part === "email", ...bound(keep("user"), part, applied(part)) }));
   const page = (me) => [
     !isMe(user.email) && faint(`You are signed in as ${me.email}. Calls, approvals, answers and sign-ins are your own, whoever is chosen.`),
     draw(me, user),

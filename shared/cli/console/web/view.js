@@ -1,10 +1,10 @@
-// The screen is a function of the address, what has been read and what has been typed. `redraw` makes the document match it.
+// The whole screen is described afresh after every change, and `redraw` makes the document match it.
 
 class Tag {}
 
 let screen, frame;
 
-/** The state of the page that is open, by name. It is dropped when another opens. */
+/** The open page's readings, actions and filters, by name. They are dropped when a page opens. */
 export const kept = new Map();
 export const keep = (name, make = () => new Map()) => kept.get(name) ?? kept.set(name, make()).get(name);
 
@@ -28,7 +28,7 @@ function patch(node, { properties, children }) {
   let next = node.firstChild;
   for (const [place, wanted] of children) {
     const child = existing.get(place) ?? Object.assign(wanted.tag ? document.createElement(wanted.tag) : new Text(), wanted.properties, { place });
-    patch(child, wanted);
+    if (child.drawn !== wanted) patch(child, (child.drawn = wanted));
     if (child === next) next = next.nextSibling;
     else node.insertBefore(child, next);
   }
@@ -54,7 +54,3 @@ export function mount(draw) {
   screen = draw;
   addEventListener("input", redraw);
 }
-
-/** The properties of an input whose value lives in `draft`, a Map. */
-export const bound = (draft, name, first = "", property = "value") =>
-  ({ [property]: draft.get(name) ?? first, oninput: ({ target }) => draft.set(name, target[property]), autocomplete: "off" });
