@@ -10,8 +10,9 @@ from typing import Any
 from aiohttp.abc import AbstractResolver
 
 from .auth import authenticator_for
-from .calls.admit.admission import Admission, Screen
+from .calls.admit.admission import Admission
 from .calls.admit.readmission import Readmission
+from .calls.admit.screen import Screen
 from .calls.asks.sign_ins import SignInWaits
 from .calls.deciding import Decider
 from .calls.ledger.index import Filing, filing_of
@@ -48,7 +49,6 @@ from .rules.baselines import Baselines
 from .rules.disclosure import Disclosure
 from .rules.locks import Locks
 from .rules.marks import Marks
-from .rules.previews import Previews
 from .rules.reads import RuleReads
 from .rules.undo import UndoChecks
 from .scripts.children import Children
@@ -122,15 +122,14 @@ class Gateway:
 
         # Admitting, and the two lanes.
         screen = Screen(settings, ledger, self._marks, adapter)
-        reads = RuleReads(self.catalog.find_again, ledger, screen.draft_read, partial(inline.attempt, executor))
-        previews, baselines = Previews(reads, self.locks, contents), Baselines(ledger, reads, self.twins)
-        screen.read_record = previews.record
+        reads = RuleReads(self.catalog.find_again, ledger, screen.draft, partial(inline.attempt, executor))
+        baselines = Baselines(ledger, reads, self.twins)
         admission = Admission(
             settings,
             self.catalog,
             self.builtins,
             screen,
-            previews,
+            reads,
             self.twins,
             ledger,
             self.keyring,
@@ -141,7 +140,7 @@ class Gateway:
         children = Children(admission, executor, ledger, viewer, self.handles)
         self.scripts = admission.scripts = scripts = Scripts(children, self._watcher, Tools(self.catalog, self.keyring))
         readmission = Readmission(
-            admission, baselines, UndoChecks(self.catalog, ledger, self._watcher, reads, self.locks)
+            admission, baselines, self.locks, UndoChecks(self.catalog, ledger, self._watcher, self.locks)
         )
         self.worker = Worker(ledger, readmission, executor, verifier, self.sign_in_waits, scripts.advance)
         self.calls = Calls(admission, executor, ledger, self._watcher, viewer, self.handles, requests, scripts)

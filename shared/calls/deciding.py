@@ -87,14 +87,14 @@ class Decider:
         admission, contents, request = self.calls.admission, self.calls.ledger.contents, call.request
         if (tool := await admission.catalog.find_again(call.caller, request.server, request.own_name)) is None:
             raise Problem("forbidden", "The tool is no longer available to this user.")
-        asked = replace(request, arguments=Clear(arguments))
-        screened = await admission.screen.first(call.id, asked, tool, None, call.terms.after_untrusted)
+        asked, reads = replace(request, arguments=Clear(arguments)), admission.reads.shared()
+        screened = await admission.screen.first(call.id, asked, tool, reads.record, None, call.terms.after_untrusted)
         old, new = [await contents.open(each.arguments, call.id) for each in (request, screened.request)]
         if await jsontext.avalue_digest(old) == await jsontext.avalue_digest(new):
             return None
         if not (isinstance(call.ask, ToApprove) and call.has_room_in_log):
             raise Problem("conflict", _NOT_EDITABLE)
-        screened = await admission.for_the_store(call.id, screened, tool)
+        screened = await admission.for_the_store(call.id, screened, tool, reads)
         terms, preview = screened.terms, tool.rule.preview
         # The user has decided on the record as they were shown it, so a change since then still makes the call stale.
         is_shown = preview and terms.preview and call.terms.preview

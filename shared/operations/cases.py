@@ -128,12 +128,9 @@ class _Bench:
         if reason := denial(user, tool):
             return _Finding("hidden", None, reason)
 
-        async def given_record(*_: object) -> Any:
-            return case.record
-
         # The case and the registry stand in for all that a gateway would ask of its servers and its clock.
-        admission, now = self.gateway.calls.admission, case.now.timestamp() if case.now else time.time()
-        admission.previews.reads.find, admission.screen.read_record = self._find, given_record
+        now = case.now.timestamp() if case.now else time.time()
+        self.gateway.calls.admission.reads.find = self._find
         self.gateway.ledger.clock = lambda: now
         trial = await try_rules(self.gateway, user, tool, case.arguments or {}, case.after_untrusted, case.record)
         return _Finding(trial.outcome, trial.rule, trial.message, [hold.approver for hold in trial.holds or ()])

@@ -9,17 +9,22 @@ from ..catalog import Tool
 from ..errors import Problem
 from ..gateway import Gateway
 from ..jsontext import Object
+from ..rules import previews
 from ..rules.verdict import Denial
 from ..store.contents import Clear
+
+
+class _NoRecordGiven(Exception):
+    """A guard reads the record. This is no `Problem`, which a rule's read would take for a refusal."""
 
 
 async def try_rules(
     gateway: Gateway, user: Caller, tool: Tool, arguments: Object, after_untrusted: bool, record: Any
 ) -> Trial:
     async def given_record(call: Record, tool: Tool, with_fixed: Object) -> Any:
-        await admission.previews.check_record(call, tool, with_fixed)
+        await previews.check(admission.reads, call, with_fixed, tool, None)
         if record is None:
-            raise Problem("invalid_request", "A guard of this tool reads the record. Give one to try it with.")
+            raise _NoRecordGiven
         return record
 
     admission = gateway.calls.admission
@@ -32,9 +37,12 @@ async def try_rules(
         created_at=gateway.ledger.clock(),
     )
     try:
-        tried = await admission.screen.draft(request, tool, after_untrusted, "0" * 32, given_record)
+        tried = await admission.screen.draft(request, tool, given_record, after_untrusted, "0" * 32)
         if tried.record.terms.holds and tool.rule.preview:
-            await admission.previews.check(tried.record, tool, tool.rule.preview)
+            settled = await gateway.ledger.contents.open(tried.record.request.arguments, tried.record.id)
+            await previews.check(admission.reads, tried.record, settled, tool, given_record)
+    except _NoRecordGiven:
+        return Trial("invalid", None, "A guard of this tool reads the record. Give one to try it with.")
     except Denial as denial:
         return Trial("denied", denial.rule, denial.detail)
     except Problem as problem:

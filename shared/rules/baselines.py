@@ -21,12 +21,9 @@ from ..catalog.effects import words
 from ..jsontext import Object
 from ..registry.rules import Verify
 from ..store.contents import Clear
-from ..upstream import Fault, Ran
-from .reads import Reading, RuleReads, Unread, target_of, variables_for
+from .reads import READ_SECONDS, Reading, RuleReads, Unread, target_of, variables_for
 
 MOVED = "its server's Url has changed since, or its user has signed in again"
-READ_SECONDS = 15
-"""A write waits no longer for its baseline."""
 _TRIES = 4
 """Fewer than the failures that open a server's breaker, which would stop the write too."""
 _PAUSE_SECONDS = 0.1
@@ -109,8 +106,7 @@ class Baselines:
             try:
                 return await self._reads.read(call, arguments, tool, verify, deadline - self._ledger.clock())
             except Unread as unread:
-                if unread.failed and unread.failed.ran is Ran.NOT_SENT:
-                    raise Fault(unread.failed) from None
+                unread.raise_if_unsent()
                 if unread.is_final or not unread.failed or self._ledger.clock() >= deadline:
                     break
         return None

@@ -1,10 +1,9 @@
 """A read that a rule makes about a call: as that call's user, on its server, and with the checks of any other."""
 
-import math
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from .. import expressions, jsontext
 from ..auth import Caller
@@ -13,7 +12,7 @@ from ..calls.ledger.ledger import Ledger
 from ..calls.model import policy
 from ..calls.model.events import Returned
 from ..calls.model.prepared import Prepared
-from ..calls.model.record import Record, Submission
+from ..calls.model.record import Record, Submission, fingerprint_of
 from ..catalog import Tool
 from ..catalog.rule_faults import unfit_to_read
 from ..errors import Problem
@@ -23,24 +22,41 @@ from ..pacing import paced
 from ..registry.rules import Read
 from ..store.contents import Clear
 from ..text import one_line
-from ..upstream import Completed, Failed, Fault, blocks_of
-from .error_kinds import kind_of
+from ..upstream import Completed, Failed, Fault, Outcome, Ran, blocks_of
+from .error_kinds import QUOTE, kind_of
 from .redaction import redacted, words_of
-from .verdict import variables_of
+from .verdict import Denial, variables_of
 
+READ_SECONDS = 15
+"""The longest that a request, or a write that is about to be sent, waits for a rule's read."""
 _MOST_ERROR_CHARS = 500
+_FOR_A_GUARD = "A rule goes by the record, which"
+_FOR_AN_APPROVER = "The call needs approval, and what the approver must see"
+
+type RecordOf = Callable[[Record, Tool, Object], Awaitable[Any]]
+"""It gives guards the record that a call's arguments name, or raises a `Problem`."""
+
+
+class NotSignedIn(Problem):
+    """A rule's read needs its user to sign in. That refuses a new call, but a stored one can wait for it."""
+
+    def __init__(self, words: str, failed: Failed) -> None:
+        super().__init__("unavailable", words, retry_after=5)
+        self.failed = failed
 
 
 class Unread(Exception):
     """The read gave no result."""
 
-    def __init__(self, reason: str, *, is_outage: bool = False, is_final: bool = False) -> None:
+    def __init__(
+        self, reason: str, failed: Failed | None = None, *, is_outage: bool = False, is_final: bool = False
+    ) -> None:
         super().__init__(reason)
-        self.failed: Failed | None = None
+        self.failed = failed
         """How the request failed, if it got that far."""
         self.said = ""
         """What the call's user may be told of the tool's own error. It is customer data, so it is not in the reason."""
-        self.is_outage = is_outage
+        self.is_outage = policy.is_passing(failed.cause) if failed else is_outage
         self.is_final = is_final
         """Trying again cannot help."""
 
@@ -48,11 +64,18 @@ class Unread(Exception):
     def sign_in(self) -> Failed | None:
         return self.failed if self.failed and self.failed.sign_in else None
 
+    def raise_if_unsent(self) -> None:
+        """Raise a `Fault` if the read never went out, since then its write could not be sent either."""
+        if self.failed and self.failed.ran is Ran.NOT_SENT:
+            raise Fault(self.failed) from None
 
-def _unread(failed: Failed) -> Unread:
-    unread = Unread(failed.message, is_outage=policy.is_passing(failed.cause))
-    unread.failed = failed
-    return unread
+    def refusal(self, *, is_for_guard: bool) -> Problem:
+        """The refusal of a call whose guard, or else whose approver, needs this read."""
+        what = _FOR_A_GUARD if is_for_guard else _FOR_AN_APPROVER
+        words = f"{what} could not be read: {self}.{QUOTE + self.said if self.said else ''}"
+        if self.sign_in:
+            return NotSignedIn(words, self.sign_in)
+        return Problem("unavailable", words, retry_after=5) if self.is_outage else Denial("Preview", words)
 
 
 def _reported(name: str, words: str, read: Prepared) -> Unread:
@@ -80,10 +103,29 @@ class RuleReads:
     find: Callable[[Caller, str, str], Awaitable[Tool | None]]
     """This is `Catalog.find_again`, which gives the user's tool by its server and its own name."""
     ledger: Ledger
-    draft: Callable[[Submission, Tool, bool], Awaitable[Prepared]]
-    """This is `Screen.draft_read`, which checks the read as any call is checked."""
+    draft: Callable[[Submission, Tool, RecordOf | None], Awaitable[Prepared]]
+    """This is `Screen.draft`, which checks the read as any call is checked."""
     attempt: Callable[[Prepared, float], Awaitable[tuple[Record, Record, Returned]]]
     """This is `inline.attempt`, which sends it."""
+    _outcomes: dict[tuple[str, frozenset[str]], Outcome] | None = None
+
+    def shared(self) -> Self:
+        """A copy for one moment of one call. It sends each read once, so that all the rules judge the same record.
+
+        The read is still checked for each rule that asks, since a guard may see what an approver may not.
+        """
+        return replace(self, _outcomes={})
+
+    async def record(self, call: Record, tool: Tool, arguments: Object) -> Any:
+        """Read the record for the call's guards, or raise a `Problem`. Nobody is shown it."""
+        assert tool.rule.preview  # Without one, the guard is a broken rule.
+        try:
+            reading = await self.read(call, arguments, tool, tool.rule.preview, is_for_guard=True)
+            if not reading.result.get("content") and reading.result.get("structuredContent") is None:
+                raise Unread(f"{tool.rule.preview.tool} returned nothing", is_final=True)
+        except Unread as unread:
+            raise unread.refusal(is_for_guard=True) from None
+        return reading.variables["result"]
 
     async def read(
         self,
@@ -91,7 +133,7 @@ class RuleReads:
         arguments: Object,
         of: Tool,
         rule: Read,
-        seconds: float = math.inf,
+        seconds: float = READ_SECONDS,
         *,
         is_for_guard: bool = False,
     ) -> Reading:
@@ -99,24 +141,23 @@ class RuleReads:
 
         `arguments` are the call's, opened, and `of` is its tool.
         """
-        prepared = await self.prepare(call, arguments, of, rule, is_for_guard=is_for_guard)
-        deadline = self.ledger.clock() + min(prepared.tool.timeout, seconds) + QUEUE_SECONDS + 1
-        read, _, last = await self.attempt(prepared, deadline)
-        audit_log(read, 0, durable=False, is_for_rule=True)
-        match last.outcome:
+        prepared = await self.prepare(call, arguments, of, rule, None if is_for_guard else self.record)
+        match await self._outcome(prepared, seconds):
             case Completed(result, is_error=False):
                 variables = variables_for(call, arguments) | {"result": await value_of(result)}
                 return Reading(variables, result, prepared.redacted)
             case Failed() as failed:
-                raise _unread(failed)
+                raise Unread(failed.message, failed)
             case Completed(result):
                 raise _reported(rule.tool, await words_of(result), prepared)
         raise Unread(f"{rule.tool} gave no result")
 
-    async def prepare(
-        self, call: Record, arguments: Object, of: Tool, rule: Read, *, is_for_guard: bool = False
-    ) -> Prepared:
-        """Evaluate the read's arguments, and check it as any call is. Raises `Unread`."""
+    async def prepare(self, call: Record, arguments: Object, of: Tool, rule: Read, record: RecordOf | None) -> Prepared:
+        """Evaluate the read's arguments, and check it as any call is. Raises `Unread`.
+
+        `record` serves the read's own guards. A read that only a guard will see has none, and so is spared the guards
+        that would have it read again, without end.
+        """
         headers = call.request.headers and Clear(await self.ledger.contents.open(call.request.headers, call.id))
         try:
             given = await arguments_of(rule.arguments, variables_for(call, arguments))
@@ -133,17 +174,27 @@ class RuleReads:
                 headers=headers,
                 conversation=call.request.conversation,
             )
-            prepared = await self.draft(request, tool, is_for_guard)
+            prepared = await self.draft(request, tool, record if tool.reads_record else self.record)
         except expressions.RuleError as error:
             raise Unread(f"its Arguments have no value: {error}", is_final=True) from None
+        except (Fault, NotSignedIn) as error:
+            raise Unread(error.failed.message, error.failed) from None
         except Problem as problem:
             raise Unread(problem.detail, is_outage=problem.status >= 500, is_final=problem.status < 500) from None
-        except Fault as fault:
-            raise _unread(fault.failed) from None
         if (read := prepared.record).terms.holds:
             raise Unread(f"{rule.tool} needs approval", is_final=True)
         read = replace(read, terms=replace(read.terms, max_attempts=1))
         return replace(prepared, record=read, redacted=tool.redactable | of.redactable, is_for_rule=True)
+
+    async def _outcome(self, prepared: Prepared, seconds: float) -> Outcome:
+        outcomes = {} if self._outcomes is None else self._outcomes
+        key = await fingerprint_of(prepared.record.request), prepared.redacted  # A failure comes redacted.
+        if key not in outcomes:
+            deadline = self.ledger.clock() + min(prepared.tool.timeout, seconds) + QUEUE_SECONDS + 1
+            read, _, last = await self.attempt(prepared, deadline)
+            audit_log(read, 0, durable=False, via="rule")
+            outcomes[key] = last.outcome
+        return outcomes[key]
 
 
 def variables_for(call: Record, arguments: Object) -> Object:

@@ -9,16 +9,14 @@ from ..api.calls import NotUndone, NotUndoneCode
 from ..calls.ledger.ledger import Ledger
 from ..calls.ledger.watcher import Watcher
 from ..calls.model.events import Stopped, UndoBegun
-from ..calls.model.phases import Failure
 from ..calls.model.record import Record
 from ..catalog import Catalog, Tool
 from ..catalog.snapshot import Index
 from ..catalog.tools import rule_for
 from ..registry import ToolRule
 from ..store.contents import Clear, Content
-from ..upstream import Cause, Fault, Ran, unsent
+from ..upstream import Cause, Fault, unsent
 from .locks import Locks
-from .previews import READ_SECONDS
 from .reads import RuleReads, Unread, target_of
 
 _WORTH_ANOTHER_TRY = {
@@ -26,6 +24,7 @@ _WORTH_ANOTHER_TRY = {
     *("sign_in_required", "expired", "not_applied", "not_allowed", "stale_approval", "outcome_unknown"),
 }
 _CHANGED = "the record has changed since the write, so it was left as it is"
+_UNREADABLE = "the record can no longer be read, so it may have changed since the write"
 
 
 def rule_of(index: Index, call: Record) -> ToolRule | None:
@@ -69,30 +68,28 @@ def may_be_made_again(undo: Record) -> bool:
     return undo.failure is not None and undo.ran is False and undo.failure.code in _WORTH_ANOTHER_TRY
 
 
+async def read_before(reads: RuleReads, call: Record, tool: Tool) -> Content[Any] | None:
+    """Read the record that a write is about to change. If that fails, the write goes, and cannot be undone.
+
+    The call has the record's lock by now. Raises a `Fault` if the write could not be sent either.
+    """
+    undo, preview, contents = tool.rule.undo, tool.rule.preview, reads.ledger.contents
+    if not (undo and preview and undo.uses("before")):
+        return None
+    try:
+        reading = await reads.read(call, await contents.open(call.request.arguments, call.id), tool, preview)
+    except Unread as unread:
+        unread.raise_if_unsent()
+        return None
+    return await contents.stow(Clear(reading.variables["result"]), call.id, call.caller.owner)
+
+
 @dataclass(slots=True)
 class UndoChecks:
     catalog: Catalog
     ledger: Ledger
     watcher: Watcher
-    reads: RuleReads
     locks: Locks
-
-    async def before(self, call: Record, tool: Tool) -> Content[Any] | None:
-        """Read the record that a write is about to change. If that fails, the write goes, and cannot be undone.
-
-        The call has the record's lock by now. Raises a `Fault` if the write could not be sent either.
-        """
-        undo, preview, contents = tool.rule.undo, tool.rule.preview, self.ledger.contents
-        if not (undo and preview and undo.uses("before")):
-            return None
-        try:
-            arguments = await contents.open(call.request.arguments, call.id)
-            reading = await self.reads.read(call, arguments, tool, preview, READ_SECONDS)
-        except Unread as unread:
-            if unread.failed and unread.failed.ran is Ran.NOT_SENT:
-                raise Fault(unread.failed) from None
-            return None
-        return await contents.stow(Clear(reading.variables["result"]), call.id, call.caller.owner)
 
     async def wait_for_turn(self, call: Record) -> Stopped | None:
         """Wait for the undo of a later write to the same record, and stop this one if that leaves it unsafe.
@@ -110,20 +107,21 @@ class UndoChecks:
         if other.ran and not (result and result.is_error):
             return None
         if other.ran is None or may_be_made_again(other):  # So this one, too, can be asked for again.
-            return _stop("not_allowed", "a later write to the same record has to be undone first")
+            return Stopped.because("not_allowed", "a later write to the same record has to be undone first")
         if undoing.only_if is None or (other.failure and other.failure.code == "changed_since"):
-            return _stop("changed_since", _CHANGED)
+            return _changed_since()
         return None
 
-    async def objection(self, call: Record) -> Stopped | None:
+    async def objection(self, reads: RuleReads, call: Record, tool: Tool) -> Stopped | None:
         """Why the undo must not be sent, or sent again, if its record has changed. Raises a `Fault` for an outage."""
-        if call.is_under_way or (why := await self._why_changed(call)) is None:
+        if call.is_under_way or (why := await self._why_changed(reads, call, tool)) is None:
             return None
         if call.evidence.may_have_run:
-            return _stop("outcome_unknown", "it may have run, and is not sent again, since the record may have changed")
-        return _stop("changed_since", why)
+            said = "it may have run, and is not sent again, since the record may have changed"
+            return Stopped.because("outcome_unknown", said)
+        return _changed_since(why)
 
-    async def _why_changed(self, call: Record) -> str | None:
+    async def _why_changed(self, reads: RuleReads, call: Record, tool: Tool) -> str | None:
         undoing = call.request.undoing
         assert undoing
         if write := await self.ledger.read(undoing.of):  # So that it is known to be undone after this record has gone.
@@ -131,24 +129,27 @@ class UndoChecks:
         if undoing.only_if is None:
             return None
         facts = await self.ledger.contents.open(undoing.facts, call.id)
+        own = await self.ledger.contents.open(call.request.arguments, call.id)
         variables = {"result": None, **facts}
         if ("current",) in {path[:1] for path in expressions.paths(undoing.only_if)}:
-            tool = await self.catalog.find_again(call.caller.without_toolset, call.request.server, undoing.own_name)
-            if tool is None or (preview := tool.rule.preview) is None:
-                return "the record can no longer be read, so it may have changed since the write"
+            of = await self.catalog.find_again(call.caller.without_toolset, call.request.server, undoing.own_name)
+            if of is None or (preview := of.rule.preview) is None:
+                return _UNREADABLE
             if target := await target_of(call, facts["args"], preview):
                 await self.locks.take(target, call.id, lambda _: True)
+            if not tool.rule.preview or target != await target_of(call, own, tool.rule.preview):
+                reads = reads.shared()  # What has been read so far was not read under this lock.
             try:
-                reading = await self.reads.read(call, facts["args"], tool, preview, READ_SECONDS)
+                variables["current"] = (await reads.read(call, facts["args"], of, preview)).variables["result"]
             except Unread as unread:
+                if unread.sign_in:
+                    raise Fault(unread.sign_in) from None
                 if unread.failed or unread.is_outage:
-                    outage = unsent(Cause.UNREACHABLE, f"the record could not be read: {unread}")
-                    raise Fault(unread.sign_in or outage.failed) from None
-                return "the record can no longer be read, so it may have changed since the write"
-            variables["current"] = reading.variables["result"]
+                    raise unsent(Cause.UNREACHABLE, f"the record could not be read: {unread}") from None
+                return _UNREADABLE
         expected = [facts["args"]]
         if call.evidence.may_have_run:  # The record may also be as the undo's own earlier send has left it.
-            expected.append(facts["args"] | await self.ledger.contents.open(call.request.arguments, call.id))
+            expected.append(facts["args"] | own)
         for arguments in expected:
             with suppress(expressions.RuleError):
                 if await expressions.holds(undoing.only_if, variables | {"args": arguments}):
@@ -156,5 +157,5 @@ class UndoChecks:
         return _CHANGED
 
 
-def _stop(code: str, message: str) -> Stopped:
-    return Stopped(Failure(code, Clear(message), "Undo.OnlyIf" if code == "changed_since" else None))
+def _changed_since(why: str = _CHANGED) -> Stopped:
+    return Stopped.because("changed_since", why, "Undo.OnlyIf")

@@ -7,7 +7,8 @@ from .. import jsontext
 from ..api.calls import Call, CallRequest, TurnRequest, read_json
 from ..api.limits import MAX_CALLS_PER_TURN
 from ..auth import Caller
-from ..calls.admit.admission import Adapt, Origin
+from ..calls.admit.admission import Origin
+from ..calls.admit.screen import Adapt
 from ..calls.ledger.index import NotAccepted
 from ..calls.model.phases import Dialect
 from ..calls.model.prepared import Prepared

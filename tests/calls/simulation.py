@@ -240,7 +240,7 @@ class World:
 
         gateway = Gateway(SETTINGS, self, self, clock=self.loop.time)
         gateway.catalog.find, gateway.catalog.find_again = find, find_again
-        gateway.catalog.current, gateway.calls.admission.previews.reads.find = snapshot, find_again
+        gateway.catalog.current, gateway.calls.admission.reads.find = snapshot, find_again
         gateway.keyring.credentials, gateway.keyring.destination = giving(Credentials()), giving("one account")
         gateway.sign_ins.start, gateway.sign_ins.has_refused = giving("https://example.com/sign-in"), giving(False)
         gateway.sign_ins.is_answered = is_signed_in

@@ -59,6 +59,27 @@ async def test_a_record_that_changes_owner_while_its_call_is_held_stops_the_call
     assert (error["code"], error["message"], deals.writes) == ("denied_by_rule", OWN["Deny"], [])
 
 
+@pytest.mark.parametrize("of_read", [{}, {"Guards": OWN, "Preview": PREVIEW}])
+async def test_one_read_serves_all_rules_when_a_write_arrives_is_edited_is_sent_and_is_undone(launch, deals, of_read):
+    gateway = await launch(deals.entry(update_deal={"Guards": OWN, "Approval": "user"}, get_deal=of_read))
+    held = await gateway.call(UPDATE, {"id": "D0", "date": "new"})
+    assert calls_of(deals) == [GET]
+    edit = {"approved": True, "arguments": {"id": "D0", "date": "edited"}}
+    await gateway.send("POST", f"calls/{held['id']}/approval", json=edit)
+    await gateway.ended(held)
+    assert calls_of(deals)[1:] == [GET, GET, UPDATE]
+    (undo,) = (await gateway.send("POST", f"calls/{held['id']}/undo")).json()["calls"]
+    await approved(gateway, undo)
+    assert (calls_of(deals)[4:], deals.dates(1)) == ([GET, GET, UPDATE], ["old 0"])
+
+
+async def test_a_read_that_its_guard_holds_has_its_record_read_once(launch, deals):
+    guard = {"When": "record.owner == user.email", "Approval": "user"}
+    gateway = await launch(deals.entry(delete_deal={"Effect": "read", "Guards": guard, "Preview": PREVIEW}))
+    held = await gateway.call(DELETE, {"id": "D0"})
+    assert (held["approval"]["preview"]["id"], calls_of(deals)) == ("D0", [GET])
+
+
 async def test_of_two_writes_that_each_give_a_deal_away_one_runs(launch, deals):
     gateway = await launch(deals.entry(update_deal={"Guards": OWN, "Approval": "user"}))
     held = [await gateway.call(UPDATE, {"id": "D0", "owner": f"{n}@example.com"}) for n in range(2)]
@@ -206,14 +227,21 @@ async def test_a_date_must_be_between_today_and_next_month(launch, deals, paddin
     assert (await gateway.call(CREATE, given | {"date": day(1)}))["status"] == "completed"
 
 
-async def test_explain_tries_a_given_record_and_reads_none(launch, deals):
-    gateway = await launch(deals.entry(update_deal={"Guards": OWN}))
+@pytest.mark.parametrize(
+    ("rules", "passed"),
+    [
+        ({UPDATE: {"Guards": OWN}}, "runs"),
+        ({UPDATE: {"Approval": "user"}, GET: {"Guards": OWN, "Preview": PREVIEW}}, "held"),
+    ],
+)
+async def test_explain_tries_a_given_record_and_reads_none(launch, deals, rules, passed):
+    gateway = await launch(deals.entry(**rules))
     asked = {"email": "seller@example.com", "roles": "Sales", "tool": UPDATE, "arguments": {"id": "D0"}}
     outcomes = []
     for record in (None, {"owner": "x@example.com"}, {"owner": "seller@example.com"}):
         found = (await gateway.send("POST", "admin/explain", ADMIN, json=asked | {"record": record})).json()
         outcomes.append(found["tools"][0]["trial"]["outcome"])
-    assert (outcomes, calls_of(deals)) == (["invalid", "denied", "runs"], [])
+    assert (outcomes, calls_of(deals)) == (["invalid", "denied", passed], [])
 
 
 async def test_a_guard_on_the_record_with_no_preview_refuses_its_tool(launch, deals):

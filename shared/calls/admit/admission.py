@@ -1,13 +1,12 @@
 """Admission: every check that a call meets before it starts, whichever edge it came by. Only a `Preview` is sent.
 
-`Screen` has the checks of the call itself, which also run before each later send, for a rule's own reads, and for
-`explain`. `Admission` adds what happens once for each request: limits, finding the tool, the lane, keys and twins.
+`Screen` has the checks of the call itself. This adds what happens once for each request: limits, finding the tool, the
+lane, keys and twins.
 """
 
 import secrets
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from ... import jsontext
 from ...api.calls import CallRequest
@@ -16,17 +15,15 @@ from ...catalog import Catalog, NeedsSignIn, Tool, stand_in
 from ...catalog.names import RUN_SCRIPT
 from ...errors import Problem
 from ...identity import Keyring
-from ...jsontext import Object
 from ...limits.quotas import Quotas
 from ...limits.shares import RateLimit
 from ...model_tools.builtins import BUILTINS, Builtins, unwrapped
 from ...registry import slug
-from ...rules.marks import Marks
-from ...rules.previews import Previews
-from ...rules.verdict import judge, variables_of
+from ...rules import previews
+from ...rules.reads import RuleReads
 from ...settings import Settings
 from ...store import Stored, StoreError
-from ...store.contents import Clear, Content
+from ...store.contents import Clear
 from ...upstream import Cause, Failed, Fault
 from ..ledger.index import NotAccepted
 from ..ledger.ledger import Ledger
@@ -36,21 +33,12 @@ from ..model.events import Stopped
 from ..model.log import Attempt
 from ..model.phases import Admit, Dialect, Ready
 from ..model.prepared import Prepared
-from ..model.record import Parent, Record, Submission, Terms, Undoing, fingerprint_of
+from ..model.record import Parent, Record, Submission, Undoing, fingerprint_of
 from ..model.transitions import admitted, apply
 from .headers import check_headers
+from .screen import Adapt, Screen, Screened
 
 MIN_INLINE_WAIT_SECONDS = 10
-
-type Adapt = Callable[[Tool, Object], Object]
-"""From the arguments as an edge got them to those that the tool takes. It may refuse them."""
-
-type Adapter = Callable[[Dialect, list[str]], Adapt]
-"""It fills the list with the fields that it leaves out of a write."""
-
-
-type RecordOf = Callable[[Record, Tool, Object], Awaitable[Any]]
-"""It gives guards the record that a call's arguments name."""
 
 
 class Origin(NamedTuple):
@@ -84,152 +72,13 @@ class ScriptAdmission(Protocol):
     async def as_script(self, prepared: Prepared) -> Prepared: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Screened:
-    """What the checks have made of a call."""
-
-    request: Submission
-    terms: Terms
-    fixed: Object = field(default_factory=dict)
-    redacted: frozenset[str] = frozenset()
-
-
-class Screen:
-    def __init__(self, settings: Settings, ledger: Ledger, marks: Marks, adapter: Adapter) -> None:
-        self.marks = marks
-        self._settings = settings
-        self._ledger = ledger
-        self._adapter = adapter
-        self.read_record: RecordOf
-        """This is `Previews.record`, whose read is itself screened here."""
-
-    async def first(
-        self,
-        call_id: str,
-        request: Submission,
-        tool: Tool,
-        adapt: Adapt | Dialect | None = None,
-        after_untrusted: bool | None = None,
-        record: RecordOf | bool = True,
-    ) -> Screened:
-        """Settle a new call's names and arguments, and apply its rules. Raises a `Problem` or a `SealError`.
-
-        `record` stands in for reading the record. If it is false, guards on `record` or `now` are left out.
-        """
-        dropped: list[str] = []
-        headers = request.headers and await self._allowed_headers(call_id, request.headers, tool)
-        given = await self._ledger.contents.open(request.arguments, call_id)
-        arguments = await tool.checked(given, self._adapter(adapt, dropped) if isinstance(adapt, Dialect) else adapt)
-        if arguments is not given or request.fingerprint:  # With a fingerprint, it was stored unchecked.
-            request = replace(
-                request,
-                tool=tool.name,
-                own_name=tool.own_name,
-                arguments=Clear(arguments),
-                headers=headers,
-                fingerprint=None,
-                dropped_nulls=tuple(dropped) or None,
-            )
-        if not tool.has_rules:
-            return Screened(request, self.terms(request, tool))
-        screened = await self._judged(call_id, request, tool, arguments, after_untrusted, record)
-        if not screened.fixed:
-            return screened
-        asked_for = await fingerprint_of(request)  # A fixed value may differ each time, so it is no part of that.
-        request = replace(request, fingerprint=asked_for, arguments=Clear(arguments | screened.fixed))
-        return replace(screened, request=request)
-
-    async def again(self, call: Record, tool: Tool, *, record: bool) -> Screened:
-        """Apply today's rules to a call that was admitted earlier. Its arguments are opened only for a rule."""
-        request, arguments = call.request, {}
-        if request.headers:
-            await self._allowed_headers(call.id, request.headers, tool)
-        if not tool.has_rules:
-            return Screened(request, self.terms(request, tool))
-        if tool.guards or tool.fixed or tool.redactions:
-            arguments = await self._ledger.contents.open(request.arguments, call.id)
-            await tool.refuse_other_spellings(arguments)
-        return await self._judged(call.id, request, tool, arguments, call.terms.after_untrusted, record)
-
-    async def draft(
-        self,
-        request: Submission,
-        tool: Tool,
-        after_untrusted: bool | None = None,
-        call_id: str = "",
-        record: RecordOf | bool = True,
-    ) -> Prepared:
-        """Admit a call that is never stored: a built-in, a rule's read, or a trial."""
-        call_id = call_id or secrets.token_hex(16)
-        return self.prepared(
-            call_id, await self.first(call_id, request, tool, None, after_untrusted, record), tool, inline=True
-        )
-
-    async def draft_read(self, request: Submission, tool: Tool, is_for_guard: bool) -> Prepared:
-        """A read that only a guard will see is spared the guards that would have it read again, without end."""
-        return await self.draft(request, tool, record=not (is_for_guard and tool.reads_record))
-
-    def prepared(self, call_id: str, screened: Screened, tool: Tool, *, inline: bool) -> Prepared:
-        call = admitted(call_id, screened.request, screened.terms, self._ledger.clock())
-        return Prepared(call, tool, inline, screened.fixed, screened.redacted)
-
-    def terms(self, request: Submission, tool: Tool) -> Terms:
-        """The terms of a call to this tool, before any rule is applied."""
-        settings = self._settings
-        can_sign_in = request.can_ask_user and tool.entry.user_auth == "oauth" and bool(settings.oauth_redirect_uri)
-        return tool.derived(_terms_of, settings.approval_minutes, can_sign_in)
-
-    async def _allowed_headers(
-        self, call_id: str, headers: Content[dict[str, str]], tool: Tool
-    ) -> Clear[dict[str, str]]:
-        check_headers(tool.entry, opened := await self._ledger.contents.open(headers, call_id))
-        return Clear(opened)
-
-    async def _judged(
-        self,
-        call_id: str,
-        request: Submission,
-        tool: Tool,
-        arguments: Object,
-        after_untrusted: bool | None,
-        record: RecordOf | bool,
-    ) -> Screened:
-        # The mark counts as of when the call was made. Nothing that the model has read since can have shaped it.
-        # A script is shaped by all that it has read since it began, however long it has waited.
-        if after_untrusted is None and tool.heeds_mark:
-            made_at = (request.parent or request).created_at
-            after_untrusted = await self.marks.is_marked(request.caller.owner, request.conversation, made_at)
-        terms, now = self.terms(request, tool), self._ledger.clock()
-
-        async def record_of(with_fixed: Object) -> Any:
-            call = admitted(call_id, request, replace(terms, after_untrusted=after_untrusted), now)
-            return await (record if callable(record) else self.read_record)(call, tool, with_fixed)
-
-        variables = variables_of(request.caller, call_id, arguments, after_untrusted)
-        verdict = await judge(tool, variables, now, record_of if record else None)
-        unredacted = tuple(sorted(tool.redactable - verdict.redacted))
-        if verdict.holds or unredacted or after_untrusted is not None:
-            terms = replace(terms, holds=verdict.holds, after_untrusted=after_untrusted, unredacted=unredacted)
-        return Screened(request, terms, verdict.fixed, verdict.redacted)
-
-
-def _terms_of(tool: Tool, approval_minutes: float, can_sign_in: bool) -> Terms:
-    return Terms(
-        effect=tool.effect,
-        repeatable=tool.repeatable,
-        max_attempts=tool.max_attempts,
-        ask_seconds=(tool.rule.approval_minutes or approval_minutes) * 60,
-        can_sign_in=can_sign_in,
-    )
-
-
 @dataclass(slots=True)
 class Admission:
     settings: Settings
     catalog: Catalog
     builtins: Builtins
     screen: Screen
-    previews: Previews
+    reads: RuleReads
     twins: Twins
     ledger: Ledger
     keyring: Keyring
@@ -243,7 +92,7 @@ class Admission:
         """Return a call that is ready to start, or the earlier call that it repeats; or raise a `Problem`."""
         if asked.tool in BUILTINS and (asked := unwrapped(asked)).tool in BUILTINS:
             tool, asked = self.builtins.checked(asked)
-            return await self.screen.draft(self._submission(caller, asked, tool, origin), tool)
+            return await self.screen.draft(self._submission(caller, asked, tool, origin), tool, None)
         call_id = keyed_id("call", caller, origin.key) if origin.key else origin.call_id
         try:
             return await self._admit(caller, asked, wait, call_id, origin)
@@ -311,19 +160,19 @@ class Admission:
         self, request: Submission, tool: Tool, asked: CallRequest, wait: float, call_id: str | None, origin: Origin
     ) -> Prepared:
         """Screen the call, and choose its lane. Only a call that is stored takes the id that its key or turn gives."""
-        screen, adapt = self.screen, origin.dialect or origin.adapt
+        screen, reads, adapt = self.screen, self.reads.shared(), origin.dialect or origin.adapt
         inline = not asked.durable and self._is_inline(tool, wait)
         own_id = (not inline and call_id) or secrets.token_hex(16)
-        screened = await screen.first(own_id, request, tool, adapt)
+        screened = await screen.first(own_id, request, tool, reads.record, adapt)
         if inline and screened.terms.holds:  # A guard holds it, so it is stored after all. A rule may use its id.
             inline, own_id = False, call_id or own_id
-            screened = await screen.first(own_id, request, tool, adapt)
+            screened = await screen.first(own_id, request, tool, reads.record, adapt)
         if origin.key and tool.rule.untrusted:  # A resend is answered from its record, and sends nothing.
             await screen.marks.save(request.caller.owner, request.conversation)
         if not inline:
             if failed := await self._keep_grant(tool, request.caller):
                 return self._turned_away(request, tool, failed)
-            screened = await self.for_the_store(own_id, screened, tool)
+            screened = await self.for_the_store(own_id, screened, tool, reads)
         return screen.prepared(own_id, screened, tool, inline=inline)
 
     async def _as_repeat(
@@ -334,7 +183,7 @@ class Admission:
             return None
         call_id = call_id or secrets.token_hex(16)
         try:
-            screened = await self.screen.first(call_id, request, tool, origin.dialect or origin.adapt, record=False)
+            screened = await self.screen.first(call_id, request, tool, None, origin.dialect or origin.adapt)
         except Problem:
             return None
         request = replace(screened.request, fingerprint=await fingerprint_of(screened.request))
@@ -363,11 +212,11 @@ class Admission:
         call = admitted(secrets.token_hex(16), request, self.screen.terms(request, tool), now)
         return Prepared(apply(call, Stopped(policy.failure_of(failed)), now) or call, tool, inline=True)
 
-    async def for_the_store(self, call_id: str, screened: Screened, tool: Tool) -> Screened:
+    async def for_the_store(self, call_id: str, screened: Screened, tool: Tool, reads: RuleReads) -> Screened:
         """Add what only a durable call has: its fingerprint, and the preview for its approvers."""
         request, terms = replace(screened.request, fingerprint=await fingerprint_of(screened.request)), screened.terms
         if terms.holds and (rule := tool.rule.preview):
-            preview = await self.previews.take(admitted(call_id, request, terms, self.ledger.clock()), tool, rule)
+            preview = await previews.take(reads, admitted(call_id, request, terms, self.ledger.clock()), tool, rule)
             terms = replace(terms, preview=preview)
         return replace(screened, request=request, terms=terms)
 

@@ -4,35 +4,38 @@ from dataclasses import dataclass, replace
 
 from ...catalog import NeedsSignIn, Tool
 from ...errors import Problem
+from ...rules import previews
 from ...rules.baselines import MOVED, Baselines
 from ...rules.error_kinds import unquoted
-from ...rules.reads import Unread
-from ...rules.undo import UndoChecks
+from ...rules.locks import Locks
+from ...rules.reads import NotSignedIn, RuleReads
+from ...rules.undo import UndoChecks, read_before
 from ...rules.verdict import Denial
 from ...store import SealError, Stored, StoreError
-from ...store.contents import Clear
 from ...upstream import Cause, Fault, unsent
 from ..model.events import Admitted, Stopped
-from ..model.phases import Admit, Failure, Poll, Round
+from ..model.phases import Admit, Poll, Round
 from ..model.prepared import Prepared
 from ..model.record import Record, Safeguards
-from .admission import Admission, Screened
+from .admission import Admission
+from .screen import Screened
 
 
 @dataclass(slots=True)
 class Readmission:
     admission: Admission
     baselines: Baselines
+    locks: Locks
     undo: UndoChecks
 
     async def admit_late(self, call: Record) -> Admitted | Stopped:
         """Admit a call that was stored before its tool could be listed. Raises a `Fault` if it still cannot be."""
-        admission, step = self.admission, call.step
+        admission, reads, step = self.admission, self.admission.reads.shared(), call.step
         assert isinstance(step, Admit)
         try:
             tool = await admission.catalog.find(call.caller, call.request.tool, call.request.server)
-            screened = await admission.screen.first(call.id, call.request, tool, step.dialect)
-            screened = await admission.for_the_store(call.id, screened, tool)
+            screened = await admission.screen.first(call.id, call.request, tool, reads.record, step.dialect)
+            screened = await admission.for_the_store(call.id, screened, tool, reads)
         except NeedsSignIn as need:
             raise Fault(need.failed) from None
         except SealError as error:
@@ -40,7 +43,7 @@ class Readmission:
         except Problem as problem:
             if problem.status >= 500:
                 raise unsent(Cause.UNREACHABLE, problem.detail) from None
-            return _stop(problem.code, problem.detail, problem.facts.get("rule"))
+            return Stopped.because(problem.code, problem.detail, problem.facts.get("rule"))
         admitted = Admitted(screened.request, screened.terms)
         if step.dialect and not admitted.terms.repeatable:
             try:
@@ -48,25 +51,25 @@ class Readmission:
             except Problem as problem:
                 raise StoreError(problem.detail) from None
             if isinstance(found, Stored):  # It has been accepted under an id of its own, and so can join no other.
-                return _stop("possible_repeat", f"the same call was made as {found.value.id}")
+                return Stopped.because("possible_repeat", f"the same call was made as {found.value.id}")
             if found.failure:
                 return Stopped(found.failure)
         return await admission.ledger.contents.stow(admitted, call.id, call.caller.owner)
 
     async def readmit(self, call: Record) -> Prepared | Stopped:
         """Check a call before a send. Raises a `Fault` if it cannot be checked just now."""
-        admission, request = self.admission, call.request
+        admission, reads, request = self.admission, self.admission.reads.shared(), call.request
         tool = admission.builtins.tools.get(request.tool)
         tool = tool or await admission.catalog.find_again(call.caller, request.server, request.own_name)
         if tool is None:
-            return _stop("not_allowed", "the tool is no longer available to this user")
+            return Stopped.because("not_allowed", "the tool is no longer available to this user")
         effect = tool.effect if call.terms.effect == "read" else call.terms.effect
         repeatable, verify = call.terms.repeatable and tool.repeatable, tool.rule.verify if effect != "read" else None
         safeguards = await self._safeguards(call, tool, repeatable, is_read=effect == "read")
         if isinstance(safeguards, Stopped):
             return safeguards
         try:
-            screened = await admission.screen.again(call, tool, record=False)
+            screened = await admission.screen.again(call, tool, None)
             today = screened.terms
             terms = replace(call.terms, effect=effect, repeatable=repeatable, has_verify=verify is not None)
             call = replace(
@@ -75,20 +78,21 @@ class Readmission:
             is_unwritten = not call.evidence.may_have_run
             if request.undoing and is_unwritten and (stopped := await self.undo.wait_for_turn(call)):
                 return stopped
-            if (tool.has_rules or tool.rule.preview) and (stopped := await self._objection(call, tool, screened)):
+            if stopped := await self._objection(reads, call, tool, screened):
                 return stopped
-            if request.undoing and (stopped := await self.undo.objection(call)):
+            if request.undoing and (stopped := await self.undo.objection(reads, call, tool)):
                 return stopped
             if tool.rule.undo and is_unwritten:
-                safeguards = replace(safeguards, before=await self.undo.before(call, tool))
+                safeguards = replace(safeguards, before=await read_before(reads, call, tool))
             if verify:
                 safeguards = replace(safeguards, baseline=await self.baselines.before_send(call, tool, verify))
+        except NotSignedIn as need:
+            raise Fault(need.failed) from None
         except Problem as problem:
             if problem.status >= 500:
-                sign_in = problem.__cause__.sign_in if isinstance(problem.__cause__, Unread) else None
-                raise Fault(sign_in) if sign_in else unsent(Cause.UNREACHABLE, problem.detail) from None
+                raise unsent(Cause.UNREACHABLE, problem.detail) from None
             code = "not_allowed" if problem.code == "invalid_request" else "denied_by_rule"
-            return _stop(code, unquoted(problem.detail), problem.facts.get("rule"))
+            return Stopped.because(code, unquoted(problem.detail), problem.facts.get("rule"))
         except SealError as error:
             raise unsent(Cause.SEALED, f"it can no longer be read: {error}") from None
         call = replace(call, evidence=replace(call.evidence, safeguards=safeguards))
@@ -108,43 +112,43 @@ class Readmission:
         if not repeatable and (call.terms.repeatable or earlier.key_place):
             has_moved = earlier.key_place and destination not in (None, earlier.sent_to)
             why = f"{MOVED}, so" if has_moved else "by its rules now"
-            return _stop("outcome_unknown", f"it may have run already, and {why} it cannot be sent again")
+            return Stopped.because("outcome_unknown", f"it may have run already, and {why} it cannot be sent again")
         return replace(earlier, key_place=None)
 
-    async def _objection(self, call: Record, tool: Tool, screened: Screened) -> Stopped | None:
+    async def _objection(self, reads: RuleReads, call: Record, tool: Tool, screened: Screened) -> Stopped | None:
         """Why the approvals that the call has do not cover it as it would now be sent, if they do not."""
         if stopped := _unapproved(call, screened):
             return stopped
         if call.decisions and screened.fixed:
             arguments = await self.admission.ledger.contents.open(call.request.arguments, call.id)
             if any(arguments.get(name) != value for name, value in screened.fixed.items()):
-                return _stop("stale_approval", "a fixed argument is no longer what was approved", "FixedArguments")
+                return Stopped.because(
+                    "stale_approval", "a fixed argument is no longer what was approved", "FixedArguments"
+                )
         is_only_a_poll = isinstance(call.step, Poll) and not call.step.responses
         rule = None if is_only_a_poll else tool.rule.preview
-        why = rule and await self.admission.previews.why_stale(call, tool, rule)
+        why = rule and await previews.why_stale(reads, self.locks, call, tool, rule)
         # The record is read last, when the gateway's other writes to it have ended. A write under way is let finish.
         if not (call.is_under_way or is_only_a_poll) and tool.has_timely_guards:
-            stopped = await self._objection_of_guards(call, tool)
-        return stopped or (_stop("stale_approval", why, "Preview") if why else None)
+            stopped = await self._objection_of_guards(reads, call, tool)
+        return stopped or (Stopped.because("stale_approval", why, "Preview") if why else None)
 
-    async def _objection_of_guards(self, call: Record, tool: Tool) -> Stopped | None:
+    async def _objection_of_guards(self, reads: RuleReads, call: Record, tool: Tool) -> Stopped | None:
         """Ask the guards on `record` and `now`. A write whose answer was lost may itself be why they object."""
         try:
-            stopped = _unapproved(call, await self.admission.screen.again(call, tool, record=True))
+            stopped = _unapproved(call, await self.admission.screen.again(call, tool, reads.record))
         except Denial as denial:
-            stopped = _stop("denied_by_rule", unquoted(denial.detail), denial.rule)
+            stopped = Stopped.because("denied_by_rule", unquoted(denial.detail), denial.rule)
         if stopped and call.is_unresolved and not isinstance(call.step, Round):
             said = "it may have run already, and a guard now keeps it from being sent again"
-            return _stop("outcome_unknown", said, stopped.failure.rule)
+            return Stopped.because("outcome_unknown", said, stopped.failure.rule)
         return stopped
 
 
 def _unapproved(call: Record, screened: Screened) -> Stopped | None:
     agreed = {each.hold.approver for each in call.decisions if each.is_approval}
     if lacking := next((hold for hold in screened.terms.holds if hold.approver not in agreed), None):
-        return _stop("not_allowed", "the tool now needs an approval that this call does not have", lacking.rule)
+        return Stopped.because(
+            "not_allowed", "the tool now needs an approval that this call does not have", lacking.rule
+        )
     return None
-
-
-def _stop(code: str, message: str, rule: str | None = None) -> Stopped:
-    return Stopped(Failure(code, Clear(message), rule))

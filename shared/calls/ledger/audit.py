@@ -7,11 +7,14 @@ from ..model.log import Answers, Attempt, Decision, Edit, Note
 from ..model.record import Record
 
 
-def audit_log(call: Record, start: int, *, durable: bool, by: Caller | None = None, is_for_rule: bool = False) -> None:
-    """Write the audit records of the log's entries from `start` on. `by` is the person who has caused them."""
+def audit_log(call: Record, start: int, *, durable: bool, by: Caller | None = None, via: str | None = None) -> None:
+    """Write the audit records of the log's entries from `start` on. `by` is the person who has caused them.
+
+    `via` says what has made the call, where its record does not show that.
+    """
     own = call.facts()
     facts = own | by.facts() if by else own
-    via = "rule" if is_for_rule else "script" if call.request.parent else "direct"
+    via = via or ("script" if call.request.parent else "direct")
     attempt = sum(isinstance(entry, Attempt) for entry in call.log[:start])
     for entry in call.log[start:]:
         match entry:

@@ -13,10 +13,9 @@ from weakref import WeakValueDictionary
 
 from ...api.calls import AWAITING_INPUT
 from ...store import Conflict, ConflictInDoubt, Damaged, Documents, Store, Stored, StoreError
-from ...store.contents import Clear
 from ...telemetry import log
 from ..model.events import Stopped
-from ..model.phases import Failure, Look
+from ..model.phases import Look
 from ..model.record import Record, fingerprint_of
 from ..model.transitions import apply
 from .index import NotAccepted
@@ -159,4 +158,4 @@ def _may_be_repeated(call: Record, now: float) -> bool:
 def _as_possible_repeat(call: Record, earlier: Record, now: float) -> Record:
     ago, ran = max(0, now - earlier.request.created_at), "did run" if earlier.ran else "may have run"
     message = f"the same call was made {ago:.0f} s ago, as {earlier.id}, and {ran}"
-    return apply(call, Stopped(Failure("possible_repeat", Clear(message))), now) or call
+    return apply(call, Stopped.because("possible_repeat", message), now) or call

@@ -1,10 +1,11 @@
 """All that can happen to a call. `transitions.apply` says what each event does in each phase."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from ...auth import Caller
 from ...jsontext import Object
-from ...store.contents import Content
+from ...store.contents import Clear, Content
 from ...upstream import Outcome
 from .phases import Claim, Failure, ForCalls, Report, Result
 from .record import Safeguards, Script, Submission, Terms
@@ -25,6 +26,10 @@ class Stopped:
     """The call may not go on. This comes between sends, and never during one."""
 
     failure: Failure
+
+    @classmethod
+    def because(cls, code: str, message: str, rule: str | None = None) -> Self:
+        return cls(Failure(code, Clear(message), rule))
 
 
 # From a worker.

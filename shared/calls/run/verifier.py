@@ -4,6 +4,7 @@ A look needs no claim, since any number of workers may read. The first to save w
 """
 
 import asyncio
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -53,7 +54,7 @@ class Verifier:
             looked = replace(looked, after_seconds=verify.after_seconds)
             arguments = await self.ledger.contents.open(call.request.arguments, call.id, call.caller.owner)
             await self._check_destination(call, tool)
-            reading = await self.reads.read(call, arguments, tool, verify)
+            reading = await self.reads.read(call, arguments, tool, verify, math.inf)
             await self._check_destination(call, tool)
             return replace(looked, found=await self.baselines.finds(call, arguments, tool, verify, reading))
         except Fault as fault:

@@ -19,7 +19,7 @@ from ..admit.readmission import Readmission
 from ..asks.sign_ins import SignInWaits
 from ..ledger.ledger import Ledger
 from ..model import events, policy
-from ..model.phases import Admit, Failure, Look, Poll, Ready, Report, Sending, ToSignIn
+from ..model.phases import Admit, Look, Poll, Ready, Report, Sending, ToSignIn
 from ..model.prepared import Prepared
 from ..model.questions import relayable
 from ..model.record import Record
@@ -174,7 +174,7 @@ class _Delivery:
             except _ClaimLost:
                 return self._stored
             except Problem as problem:
-                return await self._save(events.Stopped(Failure(problem.code, Clear(problem.detail))))
+                return await self._save(events.Stopped.because(problem.code, problem.detail))
             except StoreError:
                 # The claim may have been committed. Nothing was sent, so give it back, lest it lapse into doubt.
                 await self._save(events.Released(self._ticket))
