@@ -38,7 +38,7 @@ async def plan_undo(calls: Calls, write: Record, conversation: str | None) -> Pl
 
 
 async def _planned(calls: Calls, write: Record, rule: ToolRule, conversation: str | None) -> Plan:
-    """An argument that comes from a hidden field is sent, and never shown."""
+    """An argument that comes from a field that is hidden, or was at the time of the write, is sent and never shown."""
     contents, request, given = calls.ledger.contents, write.request, rule.undo
     assert given
     result, before = write.result or write.evidence.late_result, write.evidence.safeguards.before
@@ -52,7 +52,8 @@ async def _planned(calls: Calls, write: Record, rule: ToolRule, conversation: st
     values = await arguments_of(given.arguments, variables)
     if jsontext.dumps(HIDDEN) in await jsontext.adumps(values):
         raise expressions.RuleError("a rule has hidden a value that they need")
-    hidden = await calls.viewer.disclosure.of_preview(write)
+    hidden_then = {*write.evidence.safeguards.hidden_before, *write.terms.unredacted}
+    hidden = await calls.viewer.disclosure.of_preview(write) | hidden_then
     unshown = {*(request.undoing.unshown if request.undoing else ())}
     secret = await _needing(hidden, unshown, given.arguments, variables, values) if hidden or unshown else ()
     facts = expressions.inputs(given.only_if, variables) if given.only_if else {}

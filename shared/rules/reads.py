@@ -184,7 +184,8 @@ class RuleReads:
         if (read := prepared.record).terms.holds:
             raise Unread(f"{rule.tool} needs approval", is_final=True)
         read = replace(read, terms=replace(read.terms, max_attempts=1))
-        return replace(prepared, record=read, redacted=tool.redactable | of.redactable, is_for_rule=True)
+        hidden = tool.redactable | of.redactable | call.request.hidden
+        return replace(prepared, record=read, redacted=hidden, is_for_rule=True)
 
     async def _outcome(self, prepared: Prepared, seconds: float) -> Outcome:
         outcomes = {} if self._outcomes is None else self._outcomes

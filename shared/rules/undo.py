@@ -1,20 +1,19 @@
 """`Undo`: whether a write can be undone, what is read for that before it is sent, and what an undo must wait for."""
 
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from .. import expressions
 from ..api.calls import NotUndone, NotUndoneCode
 from ..calls.ledger.ledger import Ledger
 from ..calls.ledger.watcher import Watcher
 from ..calls.model.events import Stopped, UndoBegun
-from ..calls.model.record import Record
+from ..calls.model.record import Record, Safeguards
 from ..catalog import Catalog, Tool
 from ..catalog.snapshot import Index
 from ..catalog.tools import rule_for
 from ..registry import ToolRule
-from ..store.contents import Clear, Content
+from ..store.contents import Clear
 from ..upstream import Cause, Fault, unsent
 from .locks import Locks
 from .reads import RuleReads, Unread, target_of
@@ -68,20 +67,21 @@ def may_be_made_again(undo: Record) -> bool:
     return undo.failure is not None and undo.ran is False and undo.failure.code in _WORTH_ANOTHER_TRY
 
 
-async def read_before(reads: RuleReads, call: Record, tool: Tool) -> Content[Any] | None:
-    """Read the record that a write is about to change. If that fails, the write goes, and cannot be undone.
+async def with_before(safeguards: Safeguards, reads: RuleReads, call: Record, tool: Tool) -> Safeguards:
+    """Add the record that a write is about to change. If its read fails, the write goes, and cannot be undone.
 
     The call has the record's lock by now. Raises a `Fault` if the write could not be sent either.
     """
     undo, preview, contents = tool.rule.undo, tool.rule.preview, reads.ledger.contents
     if not (undo and preview and undo.uses("before")):
-        return None
+        return safeguards
     try:
         reading = await reads.read(call, await contents.open(call.request.arguments, call.id), tool, preview)
     except Unread as unread:
         unread.raise_if_unsent()
-        return None
-    return await contents.stow(Clear(reading.variables["result"]), call.id, call.caller.owner)
+        return safeguards
+    before = await contents.stow(Clear(reading.variables["result"]), call.id, call.caller.owner)
+    return replace(safeguards, before=before, hidden_before=tuple(sorted(reading.redactable)))
 
 
 @dataclass(slots=True)

@@ -13,6 +13,8 @@ from ..support.model_calls import call_on_mcp, run_turn, tool_call
 from ..support.scripts import error_of, run_script
 
 CREATE_AND_UPDATE = "await things__create_deal(id='N', date='made')\nawait things__update_deal(id='N', date='new')"
+HIDE_SSN = {"Redact": {"Fields": ["ssn"]}}
+RENAMING = UNDO | {"Arguments": {"id": "args.id", "owner": "before.ssn"}}
 
 
 @pytest.fixture
@@ -122,9 +124,9 @@ async def test_a_write_is_not_undone_again_once_its_undo_is_no_longer_kept(gatew
 
 
 async def test_an_undo_puts_back_a_hidden_field_and_never_shows_it(launch, deals):
-    rule = UNDO | {"Arguments": {"id": "args.id", "owner": "before.ssn"}, "OnlyIf": "current.ssn == args.ssn"}
+    rule = RENAMING | {"OnlyIf": "current.ssn == args.ssn"}
     guard = {"When": "has(args.owner)", "Approval": "user"}
-    entry = deals.entry(update_deal={"Undo": rule, "Guards": [guard]}, get_deal={"Redact": {"Fields": ["ssn"]}})
+    entry = deals.entry(update_deal={"Undo": rule, "Guards": [guard]}, get_deal=HIDE_SSN)
     gateway = await launch(entry)
     call = await gateway.call(UPDATE, {"id": "D1", "ssn": "another"})
     (held,) = (await undo(gateway, call))["calls"]
@@ -136,11 +138,39 @@ async def test_an_undo_puts_back_a_hidden_field_and_never_shows_it(launch, deals
     assert "078-05" not in json.dumps(seen)
 
 
+@pytest.mark.parametrize("is_error", [False, True])
+async def test_an_undos_own_preview_does_not_show_a_hidden_value_under_its_new_name(launch, deals, is_error):
+    async def echo(seen):
+        return seen.reply({"content": [{"type": "text", "text": json.dumps(seen.params)}], "isError": is_error})
+
+    preview = {"Tool": DELETE, "Arguments": {"id": "args.id", "owner": "args.owner"}}
+    rules = {CREATE: {"Approval": "user", "Preview": preview}, DELETE: {"Effect": "read"}, GET: HIDE_SSN}
+    gateway = await launch(deals.entry(update_deal={"Undo": RENAMING | {"Tool": CREATE}}, **rules))
+    call = await gateway.call(UPDATE, {"id": "D1", "date": "new"})
+    deals.server.script.append(echo)
+    answer = await undo(gateway, call)
+    assert outcomes(answer) == ["denied_by_rule" if is_error else "awaiting_approval"]
+    assert "078-05" not in json.dumps(answer)
+
+
+@pytest.mark.parametrize("source", ["before.ssn", "result.ssn"])
+async def test_a_value_that_was_hidden_at_its_write_stays_hidden_in_its_undo(launch, deals, source):
+    rule = {"Undo": UNDO | {"Arguments": {"id": "args.id", "owner": source}}}
+    spared = {"Redact": {"Fields": ["ssn"], "Unless": "'sales' in user.roles"}}
+    rules = {UPDATE: rule, GET: HIDE_SSN} if source == "before.ssn" else {UPDATE: rule | spared}
+    gateway = await launch(deals.entry(**rules))
+    call = await gateway.call(UPDATE, {"id": "D1", "date": "new"})
+    await gateway.register(deals.entry(update_deal=rule))
+    answer = await undo(gateway, call)
+    assert deals.records["D1"]["owner"] == "078-05-1120"
+    assert "078-05" not in json.dumps(answer)
+
+
 async def test_a_field_that_is_hidden_later_is_hidden_in_an_undo_that_has_been_made(launch, deals):
     rule = {"Undo": UNDO | {"Arguments": {"id": "args.id", "ssn": "before.ssn"}}}
     gateway = await launch(deals.entry(update_deal=rule))
     (made,) = (await undo(gateway, await gateway.call(UPDATE, {"id": "D1", "date": "new"})))["calls"]
-    await gateway.register(deals.entry(update_deal=rule, get_deal={"Redact": {"Fields": ["ssn"]}}))
+    await gateway.register(deals.entry(update_deal=rule, get_deal=HIDE_SSN))
     assert (await gateway.ended(made))["arguments"] == {"id": "D1", "ssn": "[hidden]"}
 
 
@@ -217,7 +247,7 @@ async def test_an_undo_can_be_undone(gateway, deals):
 @pytest.mark.parametrize("source", ["string(int(before.ssn))", "{'a': 'b'}[before.ssn]"])
 async def test_a_rule_that_fails_on_a_hidden_field_does_not_quote_it(launch, deals, source):
     rule = UNDO | {"Arguments": {"id": "args.id", "owner": source}}
-    gateway = await launch(deals.entry(update_deal={"Undo": rule}, get_deal={"Redact": {"Fields": ["ssn"]}}))
+    gateway = await launch(deals.entry(update_deal={"Undo": rule}, get_deal=HIDE_SSN))
     (refusal,) = (await undo(gateway, await gateway.call(UPDATE, {"id": "D0", "date": "new"})))["not_undone"]
     assert "078-05" not in refusal["detail"]
 

@@ -9,7 +9,7 @@ from ...rules.baselines import MOVED, Baselines
 from ...rules.error_kinds import unquoted
 from ...rules.locks import Locks
 from ...rules.reads import NotSignedIn, RuleReads
-from ...rules.undo import UndoChecks, read_before
+from ...rules.undo import UndoChecks, with_before
 from ...rules.verdict import Denial
 from ...store import SealError, Stored, StoreError
 from ...upstream import Cause, Fault, unsent
@@ -83,7 +83,7 @@ class Readmission:
             if request.undoing and (stopped := await self.undo.objection(reads, call, tool)):
                 return stopped
             if tool.rule.undo and is_unwritten:
-                safeguards = replace(safeguards, before=await read_before(reads, call, tool))
+                safeguards = await with_before(safeguards, reads, call, tool)
             if verify:
                 safeguards = replace(safeguards, baseline=await self.baselines.before_send(call, tool, verify))
         except NotSignedIn as need:
@@ -96,8 +96,7 @@ class Readmission:
         except SealError as error:
             raise unsent(Cause.SEALED, f"it can no longer be read: {error}") from None
         call = replace(call, evidence=replace(call.evidence, safeguards=safeguards))
-        hidden = frozenset((*request.undoing.hidden, *request.undoing.unshown) if request.undoing else ())
-        return Prepared(call, tool, False, screened.fixed, screened.redacted | hidden)
+        return Prepared(call, tool, False, screened.fixed, screened.redacted | request.hidden)
 
     async def _safeguards(self, call: Record, tool: Tool, repeatable: bool, *, is_read: bool) -> Safeguards | Stopped:
         """What this send would be made with. Once the call may have run, a key counts only if it is the same one."""

@@ -102,6 +102,11 @@ class Submission:
     max_result_chars: int | None = None
     wants_text: bool = False
 
+    @property
+    def hidden(self) -> frozenset[str]:
+        """The names under which an undo's hidden values may come back, from its own tool or from a rule's read."""
+        return frozenset((*self.undoing.hidden, *self.undoing.unshown) if self.undoing else ())
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Terms:
@@ -147,6 +152,8 @@ class Safeguards:
     baseline: Baseline | None = None
     before: Content[Any] | None = None
     """What the write's `Preview` read just before it was sent, if its `Undo` needs that."""
+    hidden_before: tuple[str, ...] = ()
+    """The fields that the rules hid at the time. `before` has their values, so that an undo can put them back."""
 
 
 @dataclass(frozen=True, slots=True)
