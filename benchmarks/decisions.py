@@ -54,6 +54,15 @@ class Batch:
         assert self.deals.dates(self.count) == [f"old {n}" for n in range(self.count)]
 
 
+class Chain(Batch):
+    """A script's writes to one record, whose undos go one at a time."""
+
+    async def write(self):
+        code = f"for n in range({self.count}):\n    await {UPDATE}(id='D0', date=f'{fresh(1)[0] // 1000} {{n}}')"
+        made = await self.send("POST", "calls", {"tool": RUN_SCRIPT, "arguments": {"code": code}, "wait_seconds": 100})
+        self.path = f"calls/{made['id']}"
+
+
 async def run():
     costs = defaultdict(lambda: defaultdict(list))
     async with AsyncExitStack() as stack, asyncio.timeout(1200):
@@ -70,6 +79,10 @@ async def run():
                 await gateway.cost_of(batch.hold)
                 for title, work in (("Deciding and following", batch.decide_and_follow), ("Undoing", batch.undo)):
                     costs[f"{title} a {kind}'s calls"][count].append(await gateway.cost_of(work))
+        for count in (MAX_SCRIPT_WRITES // 10, MAX_SCRIPT_WRITES) * ROUNDS:
+            chain = Chain(send, deals, "script", count)
+            await gateway.cost_of(chain.write)
+            costs["Undoing writes to one record"][count].append(await gateway.cost_of(chain.undo))
     rows, targets = [], []
     for title, sizes in costs.items():
         few, many = figures = [{key: [each[key] for each in size] for key in MEASURES} for size in sizes.values()]
