@@ -42,7 +42,6 @@ def why_not(call: Record, rule: ToolRule | None) -> NotUndone | None:
     def refusal(code: NotUndoneCode, detail: str) -> NotUndone:
         return NotUndone(call.id, code, detail)
 
-    result = call.result or call.evidence.late_result
     if call.terms.effect == "read":
         return refusal("no_undo", "It is a read, so it changed nothing.")
     if call.is_open and (call.is_running or call.ran is None):
@@ -51,7 +50,7 @@ def why_not(call: Record, rule: ToolRule | None) -> NotUndone | None:
         return refusal("did_not_run", "It is still waiting for a person. Deny it, or cancel it.")
     if call.ran is None:
         return refusal("outcome_unknown", "It is not known whether it ran. Look in the target system.")
-    if not call.ran or (result and result.is_error):
+    if not _has_succeeded(call):
         return refusal("did_not_run", "The tool reported an error." if call.ran else "It did not run.")
     if rule is None or rule.undo is None:
         return refusal("no_undo", f"{call.request.tool} has no Undo rule that works.")
@@ -103,8 +102,7 @@ class UndoChecks:
         (stored,) = await self.watcher.watch([stored], self.ledger.lease * 2 / 3, lambda calls: not calls[0].is_open)
         if (other := stored.value).is_open:
             raise unsent(Cause.BUSY, "a later write to the same record has yet to be undone")
-        result = other.result or other.evidence.late_result
-        if other.ran and not (result and result.is_error):
+        if _has_succeeded(other):
             return None
         if other.ran is None or may_be_made_again(other):  # So this one, too, can be asked for again.
             return Stopped.because("not_allowed", "a later write to the same record has to be undone first")
@@ -155,6 +153,11 @@ class UndoChecks:
                 if await expressions.holds(undoing.only_if, variables | {"args": arguments}):
                     return None
         return _CHANGED
+
+
+def _has_succeeded(call: Record) -> bool:
+    result = call.result or call.evidence.late_result
+    return bool(call.ran) and not (result and result.is_error)
 
 
 def _changed_since(why: str = _CHANGED) -> Stopped:

@@ -1,7 +1,7 @@
 """What a tool's rules make of one call. It reads nothing and sends nothing, so `explain` can ask too."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from .. import expressions
@@ -21,10 +21,10 @@ class Denial(Problem):
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    fixed: Object = field(default_factory=dict)
-    holds: tuple[Hold, ...] = ()
+    fixed: Object
+    holds: tuple[Hold, ...]
     """Each distinct approver, in the order in which they are asked."""
-    redacted: frozenset[str] = frozenset()
+    redacted: frozenset[str]
 
 
 def variables_of(caller: Caller, call_id: str, arguments: Object, after_untrusted: bool | None) -> Object:
@@ -75,13 +75,13 @@ async def judge(
     for rule, redact in tool.redactions:
         if not (redact.unless and await _value(rule, expressions.holds(redact.unless, variables))):
             redacted |= redact.fields
-    return Verdict(fixed, _in_order(holds, variables["user"]) if holds else (), redacted)
+    return Verdict(fixed, _in_order(holds, variables["user"]), redacted)
 
 
 def _in_order(holds: list[Hold], user: Object) -> tuple[Hold, ...]:
     distinct: dict[str, Hold] = {}
     for hold in sorted(holds, key=lambda hold: hold.approver != USER):
-        if hold.approver == MANAGER and (user["manager"] or user["email"]).lower() == user["email"].lower():
+        if hold.approver == MANAGER and (user["manager"] or user["email"]) == user["email"]:
             raise Denial(hold.rule, "This needs the approval of the user's manager, and none is known.")
         if hold.approver not in distinct or not distinct[hold.approver].reason:
             distinct[hold.approver] = hold

@@ -73,6 +73,17 @@ async def test_its_timeline_keeps_the_wait_for_the_sign_in(gateway, authorizatio
     assert all("sign" in event["text"] and event["at"] for event in after[1:3])
 
 
+async def test_a_held_call_waits_for_the_sign_in_that_its_guards_read_needs(gateway, authorization, server):
+    rule = {"Preview": {"Tool": READ}, "Guards": {"When": "record != null", "Approval": "user"}}
+    await gateway.register(server.entry(UserAuth="oauth", Tools={WRITE: rule}))
+    await authorization.connect(gateway, SELLER)
+    held = await gateway.call(f"things__{WRITE}", can_ask_user=True)
+    authorization.issued.revoke_all()
+    await gateway.send("POST", f"calls/{held['id']}/approval", json={"approved": True})
+    await authorization.finish(gateway, SELLER, link_of(await gateway.ended(held)))
+    assert (await gateway.ended(held))["status"] == "completed"
+
+
 async def test_a_resend_hears_of_the_call_that_waits_and_another_request_conflicts(gateway):
     who = user(key="k")
     call = await waiting(gateway, who=who)

@@ -70,11 +70,9 @@ class Readmission:
             return safeguards
         try:
             screened = await admission.screen.again(call, tool, None)
-            today = screened.terms
             terms = replace(call.terms, effect=effect, repeatable=repeatable, has_verify=verify is not None)
-            call = replace(
-                call, terms=replace(terms, after_untrusted=today.after_untrusted, unredacted=today.unredacted)
-            )
+            terms = replace(terms, after_untrusted=screened.terms.after_untrusted, unredacted=screened.terms.unredacted)
+            call = replace(call, terms=terms)
             is_unwritten = not call.evidence.may_have_run
             if request.undoing and is_unwritten and (stopped := await self.undo.wait_for_turn(call)):
                 return stopped
@@ -121,9 +119,8 @@ class Readmission:
         if call.decisions and screened.fixed:
             arguments = await self.admission.ledger.contents.open(call.request.arguments, call.id)
             if any(arguments.get(name) != value for name, value in screened.fixed.items()):
-                return Stopped.because(
-                    "stale_approval", "a fixed argument is no longer what was approved", "FixedArguments"
-                )
+                said = "a fixed argument is no longer what was approved"
+                return Stopped.because("stale_approval", said, "FixedArguments")
         is_only_a_poll = isinstance(call.step, Poll) and not call.step.responses
         rule = None if is_only_a_poll else tool.rule.preview
         why = rule and await previews.why_stale(reads, self.locks, call, tool, rule)
@@ -147,7 +144,6 @@ class Readmission:
 def _unapproved(call: Record, screened: Screened) -> Stopped | None:
     agreed = {each.hold.approver for each in call.decisions if each.is_approval}
     if lacking := next((hold for hold in screened.terms.holds if hold.approver not in agreed), None):
-        return Stopped.because(
-            "not_allowed", "the tool now needs an approval that this call does not have", lacking.rule
-        )
+        said = "the tool now needs an approval that this call does not have"
+        return Stopped.because("not_allowed", said, lacking.rule)
     return None
