@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
+from .. import jsontext
 from ..api.admin import Condition
 from ..memory import spare_collector
 from ..pacing import paced
@@ -94,6 +95,11 @@ class Index:
     @cached_property
     def toolsets(self) -> frozenset[str]:
         return frozenset().union(*(entry.all_toolsets for entry in self.registry.entries.values()))
+
+    @cached_property
+    def rules_version(self) -> str:
+        """A digest that changes whenever an entry does. It is of the sealed entries, so it gives away no secret."""
+        return jsontext.digest(self.snapshot.entries)
 
     async def followed_by(self, snapshot: Snapshot, settings: Settings, sealer: Sealer) -> "Index":
         """The index of a later snapshot. Whatever has not changed is taken over from this one."""

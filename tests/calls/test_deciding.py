@@ -210,8 +210,11 @@ async def test_a_poll_of_approvals_reads_no_content_until_what_waits_has_changed
     edited = await poll(first)
     assert edited.json()["calls"][0]["approval"]["arguments"]["date"] == "edited"
     assert (await poll(edited)).status_code == 304
+    await gateway.register(deals.entry(update_deal={"Approval": "Manager"}, get_deal={"Redact": {"Fields": ["ssn"]}}))
+    redacted = await poll(edited)
+    assert redacted.json()["calls"][0]["approval"]["preview"]["ssn"] == "[hidden]"
     await gateway.send("DELETE", f"calls/{call['id']}")
-    assert (await poll(edited)).json()["calls"] == []
+    assert (await poll(redacted)).json()["calls"] == []
 
 
 async def test_a_decision_that_comes_second_is_told_who_decided_first(launch, deals):

@@ -34,11 +34,10 @@ class HeldPage:
     calls: list[Stored[Record]]
     next: str | None
 
-    @property
-    def etag(self) -> str:
-        """A tag that changes whenever the approver is asked something new, and needs no call's content."""
+    def etag(self, rules_version: str) -> str:
+        """A tag that changes whenever the approver would be shown something new, and needs no call's content."""
         asked = [(each.value.id, each.value.edits, len(each.value.decisions)) for each in self.calls]
-        return f'W/"{jsontext.digest(asked, self.next)}"'
+        return f'W/"{jsontext.digest(asked, self.next, rules_version)}"'
 
     async def show(self, ledger: Ledger, viewer: Viewer, caller: Caller) -> CallList:
         await memory.cover(sum(weight_of(each.value.request.arguments) for each in self.calls), caller.owner)

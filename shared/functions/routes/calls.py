@@ -61,8 +61,9 @@ async def list_approvals(request: Request, query: ApprovalsQuery) -> Reply:
     """The calls that are waiting for this caller's decision, with their exact arguments."""
     gateway, caller = request.gateway, request.caller
     page = await approvals.waiting_for(gateway.ledger, caller, query)
-    headers = {"ETag": page.etag, "Cache-Control": "no-store"}
-    if page.etag in request.headers.get("if-none-match", ""):
+    etag = page.etag((await gateway.catalog.current()).rules_version)
+    headers = {"ETag": etag, "Cache-Control": "no-store"}
+    if etag in request.headers.get("if-none-match", ""):
         return Reply(b"", 304, headers)
     return Reply(await page.show(gateway.ledger, gateway.viewer, caller), 200, headers)
 

@@ -187,9 +187,59 @@ async def test_an_undo_asks_again_if_more_can_be_undone_than_was_shown(page, con
     await console(gateway, f"call?id={sure['id']}&{AS_SELLER}")
     await press(page, "button", "Undo its whole turn")
     await expect(page.get_by_text("1 of 2 writes can be undone.")).to_be_visible()
-    await gateway.send("POST", f"admin/calls/{in_doubt['id']}/resolution", ADMIN, json={"ran": True, "note": "Seen."})
+
+    async def resolve_and_lose_the_request(route):
+        found = {"ran": True, "note": "Seen."}
+        await gateway.send("POST", f"admin/calls/{in_doubt['id']}/resolution", ADMIN, json=found)
+        await route.abort()
+
+    await page.route("**/undo?*", resolve_and_lose_the_request, times=1)
     await press(page, "button", "Undo 1 write")
-    await expect(page.get_by_text("Nothing was undone")).to_be_visible()
+    await expect(page.get_by_text("More can be undone than you were shown")).to_be_visible()
     assert deals.dates(2) == ["new", "new"]
     await press(page, "button", "Undo 2 writes")
     await expect(page.get_by_text("2 restored.")).to_be_visible()
+
+
+async def test_a_row_that_has_changed_stays_left_out_after_a_reload_however_large(page, console, launch, scripted):
+    gateway = await launch((await scripted([tool(WRITE, {"type": "object"})])).entry(Approval="Manager"))
+    turn = await run_turn(gateway, *(tool_call(WRITE, {"n": n, "text": "x" * 200_000}, f"c{n}") for n in range(14)))
+    await hurry(page)
+    await console(gateway, f"approvals?{AS_MANAGER}")
+    for is_ticked in (False, True):
+        await page.get_by_label("All", exact=True).set_checked(is_ticked)
+    await edit(gateway, turn["calls"][0], text="edited")
+    await expect(page.get_by_role("button", name="Approve 13")).to_be_visible()
+    await page.reload()
+    await expect(page.get_by_role("button", name="Approve 13")).to_be_visible()
+
+
+async def test_one_approvers_reason_and_ticks_are_not_the_nexts(page, console, launch, deals):
+    rule = {"Approval": "user", "Guards": {"When": "true", "Approval": "Manager"}}
+    gateway = await launch(deals.entry(update_deal=rule))
+    await run_turn(gateway, *moves(1))
+    await gateway.call(UPDATE, {"id": "D9", "date": "new"})
+    visit = await console(gateway, f"approvals?{AS_SELLER}")
+    for label, button in (("Reason for", "Approve 1"), ("Reason (", "Approve$")):
+        await page.get_by_label(label).fill("The customer agreed.")
+        await press(page, "button", button)
+    await expect(page.get_by_text("It is held for approval by manager.")).to_have_count(2)
+    await visit(f"approvals?{AS_MANAGER}")
+    await expect(page.get_by_role("heading", level=2)).to_contain_text("manager@example.com")
+    await expect(page.get_by_role("button", name="Approve 1")).to_be_visible()
+    for label in ("Reason for", "Reason ("):
+        await expect(page.get_by_label(label)).to_have_value("")
+
+
+async def test_an_undo_whose_approval_is_refused_is_shown_as_waiting(page, console, launch, deals):
+    gateway = await launch(deals.entry(update_deal={"Approval": "user"}))
+    call = await gateway.call(UPDATE, {"id": "D0", "date": "new"})
+    await edit(gateway, call)
+    await gateway.ended(call)
+    await console(gateway, f"call?id={call['id']}&{AS_SELLER}")
+    busy = {"code": "unavailable", "detail": "The store is busy."}
+    await page.route("**/api/v1/approvals", lambda route: route.fulfill(status=503, json=busy))
+    await press(page, "button", "Undo…")
+    await press(page, "button", "Undo 1 write")
+    await expect(page.get_by_text("1 waiting for a person.")).to_be_visible()
+    await expect(row(page, "awaiting approval")).to_contain_text("The store is busy.")

@@ -109,3 +109,24 @@ async def test_a_slow_answer_does_not_scroll_away_from_where_the_reader_has_gone
     gate.set()
     await expect(status(page)).to_contain_text("completed")
     await expect(page.get_by_label("Reason").last).to_be_in_viewport()
+
+
+async def test_a_second_run_that_is_refused_does_not_forget_the_first(page, console, gateway, server):
+    await console(gateway, TRY)
+    for said in ("completed", "It was not sent again"):
+        await press(page, "button", "Run$")
+        await expect(status(page)).to_contain_text(said)
+    busy = {"code": "unavailable", "detail": "The store is busy."}
+    await page.route("**/api/v1/calls", lambda route: route.fulfill(status=503, json=busy), times=1)
+    for button, said in (("Run it again", "The store is busy."), ("Run$", "It was not sent again")):
+        await press(page, "button", button)
+        await expect(status(page)).to_contain_text(said)
+    assert len(server.runs) == 1
+
+
+async def test_a_record_that_is_folded_away_is_still_named(page, console, gateway):
+    await console(gateway, TRY)
+    await page.get_by_text("Give the rules a record").click()
+    await page.get_by_label("Record (").fill("{}")
+    await page.reload()
+    await expect(page.get_by_text("The rules are given a record")).to_be_visible()

@@ -44,11 +44,13 @@ class Action {
     return h("div", { id: this.id, className: "stack outcome", role: "status", tabIndex: -1 }, content);
   }
 
-  /** With no answer it is sent again each second, under the same key, for as long as its page is open. */
-  async send(method, path, { key = crypto.randomUUID(), ...options } = {}) {
+  send = (method, path, { key = crypto.randomUUID(), ...options } = {}) => this.insist(() => api(method, path, { ...options, key }));
+
+  /** With no answer, `request` is made again each second, for as long as its page is open. */
+  async insist(request) {
     for (let mayBeTaken = false; this.isOnPage(); mayBeTaken = true) {
       try {
-        return await api(method, path, { ...options, key });
+        return await request();
       } catch (error) {
         // After a lost answer, a refusal that has not looked at the key says nothing of the first request.
         const isPassing = mayBeTaken && [401, 403, 429, 503].includes(error.status);

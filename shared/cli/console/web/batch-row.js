@@ -2,13 +2,19 @@
 
 import { link } from "./address.js";
 import { bad, badge, box, code, faint, folded, h, json, visible } from "./dom.js";
-import { draftOf } from "./drafts.js";
 import { ending, lostTheRace, outcomeOf } from "./endings.js";
 import { proposal } from "./proposal.js";
 import { control } from "./schema-form.js";
+import { decisionDraft } from "./user.js";
 import { redraw } from "./view.js";
 
 export const HEADINGS = ["Call", "Values", "Status"];
+
+/** It differs whenever a person is asked something new about a call. It is kept in drafts, so it has only the edited arguments. */
+export const questionOf = ({ id, approval, edited }) => JSON.stringify([id, approval.approver, approval.expires_at, edited]);
+
+/** The question that this user's draft for the call answers, if they have been shown one. */
+export const lastShown = (call) => decisionDraft(call.id).get("question");
 
 /** What a person is asked about one call. A call that is edited, or comes to them again, is a new row in the same place. */
 export class Row {
@@ -17,19 +23,23 @@ export class Row {
   /** The `decision` that was taken or its `refusal`, and the `latest` reading of the call once it is closed. */
   decision; refusal; latest;
 
-  /** A row that has a `warning` must be ticked by its reader. */
-  constructor({ id, tool, approval, undoes }, question, place, warning) {
-    Object.assign(this, { id, tool, approval, undoes, question, place, warning, choices: draftOf(`choices ${question}`), edits: draftOf(`edits ${question}`) });
+  /** A row that has changed, or that `isLate`, has a warning, and must be ticked by its reader. */
+  constructor(call, place, isLate) {
+    const { id, tool, approval, undoes } = call, question = questionOf(call), draft = decisionDraft(id), edits = decisionDraft(`edits of ${id}`);
+    Object.assign(this, { id, tool, approval, undoes, question, place, draft, edits });
+    if (lastShown(call) === question) return;
+    const warning = lastShown(call) ? "This has changed since it was first shown." : isLate && "This has just been added.";
+    draft.set("question", question).set("warning", warning).set("tick", warning ? null : true).delete("editing");
+    edits.clear();
   }
 
   /** True, false, or null while it is left out of the decision. */
   get tick() {
-    return this.choices.get("tick") ?? (this.warning ? null : true);
+    return this.draft.get("tick");
   }
 
   set tick(isTicked) {
-    this.choices.set("tick", isTicked);
-    draftOf("ticked").set(this.id, this.question);
+    this.draft.set("tick", isTicked);
   }
 
   get isOpen() {
@@ -60,9 +70,9 @@ export class Row {
   }
 
   #open(mayEdit) {
-    const { arguments: given, changes, preview, reason } = this.approval, isEditing = this.choices.get("editing"), label = isEditing ? "Discard edits" : "Edit";
+    const { arguments: given, changes, preview, reason } = this.approval, isEditing = this.draft.get("editing"), label = isEditing ? "Discard edits" : "Edit";
     const onclick = ({ target }) => {
-      this.choices.set("editing", !isEditing);
+      this.draft.set("editing", !isEditing);
       this.edits.clear();
       redraw();
       target.closest("td").querySelector("input, select, textarea, button").focus();
@@ -70,7 +80,7 @@ export class Row {
     const more = box("more",
       mayEdit && Object.keys(given).length && h("button", { type: "button", ariaLabel: `${label}: call ${this.place}`, onclick }, label),
       preview !== undefined && folded("The record", json(preview)));
-    const warning = this.tick === null && h("p", { className: "wait" }, this.warning, " Read it, and tick it to approve it.");
+    const warning = this.tick === null && h("p", { className: "wait" }, this.draft.get("warning"), " Read it, and tick it to approve it.");
     return [
       [proposal(given, changes, isEditing ? new Map(this.#fields().map(({ name, input }) => [name, input])) : null), more],
       [badge("held"), reason && faint(visible(reason)), warning, this.refusal && bad(visible(this.refusal))],

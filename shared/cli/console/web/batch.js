@@ -3,31 +3,26 @@
 import { action } from "./actions.js";
 import { link } from "./address.js";
 import { follow } from "./batch-follow.js";
-import { HEADINGS, Row } from "./batch-row.js";
+import { HEADINGS, lastShown, questionOf, Row } from "./batch-row.js";
 import { bad, box, breakable, card, count, faint, h, p, strong, table, time } from "./dom.js";
-import { bound, draftOf } from "./drafts.js";
+import { bound } from "./drafts.js";
 import { hasEnded } from "./endings.js";
 import { tally } from "./scripts.js";
 import { undoControl } from "./undo.js";
-import { appliedUser, isMe } from "./user.js";
+import { appliedUser, decisionDraft, isMe } from "./user.js";
 import { keep } from "./view.js";
 
 /** The same for the calls that are decided together, and nothing for one that stands alone. */
 export const batchOf = (call) => call.approval && (call.script ?? call.turn ?? (call.undoes && `undo ${call.approval.requested_by}`));
 
-/** It differs whenever a person is asked something new about a call. */
-export const questionOf = ({ id, approval }) => JSON.stringify([id, approval.approver, approval.expires_at, approval.arguments]);
-
 /** The row of every call that the batch has had. One that arrives or changes while others are being read is not ticked. */
 function rowsOf(key, held) {
-  const rows = keep(`rows ${key}`), isLate = [...rows.values()].some((row) => row.isOpen);
+  const rows = keep(`rows ${key}`), isLate = held.some((call) => lastShown(call) === questionOf(call) && !rows.get(call.id)?.decision);
   for (const row of rows.values()) row.isHeld = false;
   for (const call of held) {
-    const earlier = rows.get(call.id), question = questionOf(call);
-    const hasChanged = (earlier?.question ?? draftOf("ticked").get(call.id) ?? question) !== question;
-    const warning = hasChanged ? "This has changed since it was first shown." : isLate && "This has just been added.";
-    if (earlier && !hasChanged) earlier.isHeld = true;
-    else rows.set(call.id, new Row(call, question, earlier?.place ?? rows.size + 1, warning));
+    const earlier = rows.get(call.id);
+    if (earlier?.question === questionOf(call)) Object.assign(earlier, { approval: call.approval, isHeld: true });
+    else rows.set(call.id, new Row(call, earlier?.place ?? rows.size + 1, isLate));
   }
   return [...rows.values()];
 }
@@ -36,7 +31,7 @@ export function batch(calls, isGone, key) {
   const [{ script, turn, approval }] = calls, isOwn = isMe(approval.requested_by);
   const rows = rowsOf(key, isGone ? [] : calls), open = rows.filter((row) => row.isOpen), closed = rows.filter((row) => !row.isOpen);
   const chosen = open.filter((row) => row.tick !== null), ticked = chosen.filter((row) => row.tick).length, dropped = chosen.length - ticked;
-  const deciding = action(key), why = bound(draftOf("reasons"), key), refusal = follow(`follow ${key}`, closed, isOwn);
+  const deciding = action(key), why = bound(decisionDraft(key), "reason"), refusal = follow(`follow ${key}`, closed, isOwn);
 
   async function decide() {
     if (!chosen.length) throw new Error("Tick the calls to approve, and untick those to drop.");
@@ -45,6 +40,7 @@ export function batch(calls, isGone, key) {
     const { calls: taken, refused } = await deciding.send("POST", "approvals", { as: appliedUser(), body });
     for (const latest of taken) Object.assign(sent.get(latest.id).row, { decision: sent.get(latest.id).decision, latest });
     for (const { call, detail } of refused) sent.get(call).row.refusal = detail;
+    if (!refused.length) decisionDraft(key).clear(); // The reason is not that of the script's next calls.
     return { taken: taken.map(({ id }) => sent.get(id).row), places: refused.map(({ call }) => sent.get(call).row.place) };
   }
 

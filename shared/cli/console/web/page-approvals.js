@@ -3,15 +3,16 @@
 import { action } from "./actions.js";
 import { chosenUser, link } from "./address.js";
 import { api } from "./api.js";
-import { batch, batchOf, questionOf } from "./batch.js";
+import { batch, batchOf } from "./batch.js";
+import { questionOf } from "./batch-row.js";
 import { box, breakable, card, empty, faint, h, json, p, strong, time, visible } from "./dom.js";
-import { bound, draftOf } from "./drafts.js";
+import { bound } from "./drafts.js";
 import { ending, lostTheRace, pauseAfter, readerOf } from "./endings.js";
 import { live, steadyCards } from "./live.js";
 import { proposal } from "./proposal.js";
 import { questionForm, roundOf } from "./questions.js";
 import { toItsScript } from "./scripts.js";
-import { appliedUser, asUser, isMe } from "./user.js";
+import { appliedUser, asUser, decisionDraft, isMe } from "./user.js";
 
 export default () => asUser((me) => [h("h2", {}, "Waiting for ", breakable(me.email)), live("waiting", read, draw, 5)]);
 
@@ -40,7 +41,7 @@ function single(call, isGone, key) {
 
 function approvalForm({ id, approval }, since, key) {
   const { requested_by, expires_at, approver, reason, preview, changes } = approval;
-  const deciding = action(key), why = bound(draftOf("reasons"), id);
+  const deciding = action(key), why = bound(decisionDraft(id), `reason as ${approver}`);
   const decide = (approved) => async () => {
     const body = { approved, approver, reason: why.value || null, arguments: approved ? approval.arguments : null };
     const call = await deciding.send("POST", `calls/${id}/approval`, { as: appliedUser(), body });

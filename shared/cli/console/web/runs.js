@@ -17,11 +17,11 @@ export function runner(me, tool, isWrite, read) {
 
   // A write that may have run keeps its key. Only "Run it again" makes a second.
   async function run(sent, earlier) {
-    const as = appliedUser(), key = earlier?.key ?? crypto.randomUUID(), from = location.hash;
+    const as = appliedUser(), key = earlier?.key ?? crypto.randomUUID(), from = location.hash, before = runs.all().get(sent);
     if (isWrite) runs.set(sent, earlier ?? { key });
     const body = { tool, arguments: parse(sent), wait_seconds: isWrite ? 0 : 10, can_ask_user: true };
     const call = await running.send("POST", "calls", { as, body, key }).catch((error) => {
-      if (error.status && !earlier && !error.mayBeTaken) runs.set(sent, null);
+      if (error.status && !error.mayBeTaken) runs.set(sent, before);
       throw error;
     });
     if (isWrite || call.durable) runs.set(sent, { key, id: call.id });

@@ -30,9 +30,9 @@ export function trial({ tool, allowed, reason, effect, description, input_schema
     box("title", h("h3", { tabIndex: -1 }, breakable(tool)), link("Its calls", "calls", { tool })),
     allowed ? p(description) : bad(`This user cannot use it: ${reason}`),
     allowed && [
-      form(fields.labels, box("row", submit("Run"), faint("A real call, as ", breakable(me.email)))),
-      input_schema.properties && tick("json", "Write it as JSON"),
-      trying.form(ask, folded("Give the rules a record", record.labels), box("row", h("button", {}, "Try the rules"), tick("untrusted", "After untrusted content"))),
+      form(fields.labels, box("row", submit("Run"), faint("A real call, as ", breakable(me.email)), input_schema.properties && tick("json", "Write it as JSON"))),
+      trying.form(ask, folded(extras.get("Record") ? "The rules are given a record" : "Give the rules a record", record.labels),
+        box("row", h("button", {}, "Try the rules"), tick("untrusted", "After untrusted content"))),
       trying.view(verdict),
     ],
     view,

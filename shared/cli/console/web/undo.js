@@ -39,7 +39,7 @@ function preview(undoing, { path, whole, hasChanged }) {
   const writes = writesOf(whole), possible = writes.filter((write) => write.can_undo);
   if (!writes.length) return p("It made no writes.");
   return [
-    hasChanged && bad("Nothing was undone, because this has changed since it was shown. Read it again."),
+    hasChanged && bad("More can be undone than you were shown, so this has stopped. Read it again."),
     p(strong(`${possible.length} of ${count(writes.length, "write")} can be undone.`)),
     writesTable([...writes.filter((write) => !write.can_undo), ...possible], "Undo", (write) => (write.can_undo ? badge("ok", "can be undone") : [badge("cannot"), faint(whyNot(write))])),
     possible.length > 0 && box("row",
@@ -57,19 +57,22 @@ function whyNot({ undone_by, error, result, resolution, late_result }) {
 /**
  * Start the undos, and return the writes, each with its `undo` or its `refusal`.
  *
- * The gateway undoes all that it can, so that is first compared with the writes that were `shown`.
+ * The gateway undoes all that it can, so before each request that is compared with the writes that were `shown`.
  * Of the undos that are held for this user, only theirs are approved.
  */
 async function undo(undoing, path, shown) {
   const as = appliedUser(), seen = new Set(shown.map((write) => write.id));
-  const whole = await api("GET", path, { as }), fresh = writesOf(whole).filter((write) => write.can_undo || !write.undone_by);
-  if (fresh.some((write) => write.can_undo && !seen.has(write.id))) return { path, whole, hasChanged: true };
-  const { calls, not_undone } = await undoing.send("POST", `${path}/undo`, { as, query: { wait_seconds: WAIT_SECONDS } });
-  const writes = [...shown, ...fresh.filter((write) => !seen.has(write.id) && calls.some((call) => call.undoes === write.id))];
+  const { whole, calls, not_undone } = await undoing.insist(async () => {
+    const whole = await api("GET", path, { as }), hasMore = writesOf(whole).some((write) => write.can_undo && !seen.has(write.id));
+    return { whole, ...(!hasMore && (await api("POST", `${path}/undo`, { as, query: { wait_seconds: WAIT_SECONDS } }))) };
+  });
+  if (!calls) return { path, whole, hasChanged: true };
+  const writes = writesOf(whole).filter((write) => seen.has(write.id) || (!write.undone_by && calls.some((call) => call.undoes === write.id)));
   const undos = new Map(calls.map((call) => [call.id, call]));
-  const decisions = [...undos.values()].filter((call) => seen.has(call.undoes) && call.approval?.approver === "user")
+  const decisions = calls.filter((call) => seen.has(call.undoes) && call.approval?.approver === "user")
     .map((call) => ({ call: call.id, approved: true, approver: "user", arguments: call.approval.arguments }));
-  const decided = decisions.length ? await undoing.send("POST", "approvals", { as, body: { decisions } }) : { calls: [], refused: [] };
+  const allRefused = (error) => ({ calls: [], refused: decisions.map(({ call }) => ({ call, detail: `${error.message} Approve it on the page Waiting.` })) });
+  const decided = decisions.length ? await undoing.send("POST", "approvals", { as, body: { decisions } }).catch(allRefused) : { calls: [], refused: [] };
   for (const call of decided.calls) undos.set(call.id, call);
   const refusals = new Map([...not_undone.map((each) => [each.call, each.detail]), ...decided.refused.map((each) => [undos.get(each.call).undoes, each.detail])]);
   const undoOf = new Map([...undos.values()].map((latest) => [latest.undoes, { id: latest.id, latest }]));

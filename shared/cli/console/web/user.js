@@ -3,7 +3,7 @@
 import { address, chosenUser, reopen, USER_PARAMS } from "./address.js";
 import { api } from "./api.js";
 import { bad, faint, h } from "./dom.js";
-import { bound } from "./drafts.js";
+import { bound, draftOf } from "./drafts.js";
 import { shown, watch } from "./live.js";
 import { keep } from "./view.js";
 
@@ -15,6 +15,7 @@ const lookedAs = () => (chosenUser().email ? chosenUser() : watchMe().value);
 const applied = (part) => [lookedAs()?.[part]].flat().join(", ");
 
 export const isMe = (email) => watchMe().value?.email.toLowerCase() === email.toLowerCase();
+export const decisionDraft = (name) => draftOf(`${watchMe().value.email} decides ${name}`);
 export const isUserEdited = () => [...keep("user")].some(([part, text]) => text !== applied(part));
 
 /** The chosen user, for an action. It is refused while the form names another. */
