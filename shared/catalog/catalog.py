@@ -6,6 +6,7 @@ caller gets the same answer as one that does not exist.
 
 import asyncio
 import heapq
+import re
 import time
 from collections import ChainMap
 from collections.abc import Mapping
@@ -33,6 +34,7 @@ from .tools import Server, Tool, denial, holds_any, rule_denial, rule_for, serve
 
 REVALIDATE_SECONDS = 5
 _SUGGESTIONS = 3
+_QUOTE = re.compile(r"(the server answered (?:HTTP|with error) [^\s:]+):.*", re.DOTALL)
 
 
 class NeedsSignIn(Problem):
@@ -192,7 +194,7 @@ class Catalog:
         if failed := _sign_in_failure(server.listing):
             raise Fault(failed)
         if tool is None and server.listing.error:
-            raise unsent(Cause.UNREACHABLE, server.listing.error)
+            raise unsent(Cause.UNREACHABLE, _listing_error(server))
         return None if tool is None or denial(caller, tool) else tool
 
     async def _view(self, index: Index, caller: Caller, servers: list[str] | None) -> View:
@@ -266,7 +268,13 @@ async def _resolve(index: Index, view: View, name: str, *, named_server: bool) -
 
 def _error_of(server: Server, outages: Outages) -> str | None:
     outage = outages.of(server.entry, server.listing)
-    return server.listing.error or (outage.error if outage else None)
+    return _listing_error(server) or (outage.error if outage else None)
+
+
+def _listing_error(server: Server) -> str:
+    """What a server said to the gateway, and not to this user, is left out. Admins have it in the list of servers."""
+    error = server.listing.error or ""
+    return error if server.entry.is_listed_per_user else _QUOTE.sub(r"\1", error)
 
 
 def _has_prefix(index: Index, entry: Entry, name: str) -> bool:
@@ -298,7 +306,7 @@ def _sign_in_failure(listing: Listing) -> Failed | None:
 def _unavailable(server: Server) -> Problem:
     if failed := _sign_in_failure(server.listing):
         return NeedsSignIn(server.entry, failed)
-    detail = f"{server.entry.name} is unavailable: {server.listing.error}."
+    detail = f"{server.entry.name} is unavailable: {_listing_error(server)}."
     return Problem("unavailable", detail, retry_after=1) if server.listing.is_late else Problem("unavailable", detail)
 
 

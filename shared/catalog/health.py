@@ -17,7 +17,7 @@ from ..singleflight import SingleFlight
 from ..store import Conflict, Documents, Store, Stored, StoreError
 from ..store.documents import Damaged
 from ..telemetry import log
-from ..upstream import NO_CONNECTION, Cause, Failed, Outcome
+from ..upstream import NO_CONNECTION, Cause, Failed, Outcome, Ran
 from ..upstream.outcomes import INTERRUPTED, MET_BY_EVERYONE
 from .listing import Listing
 from .snapshot import Index
@@ -29,7 +29,11 @@ _CALLS_TO_FAIL = 3
 _USERS_TO_FAIL = 2
 _READ_SECONDS = 1
 _BRIEF_READ_SECONDS = 0.1
+_FRESH_SECONDS = 0.25
+_TURNS_TO_SETTLE = 3
+"""An answer is kept for this many turns, since another instance may still be about to share an earlier failure."""
 _NAME = "current"
+_LISTING_FAILED = "its last listing failed"
 
 _OUTAGES = NO_CONNECTION | INTERRUPTED | {Cause.TIMEOUT, Cause.UNREADABLE, Cause.NO_ENDPOINT, Cause.REDIRECTED}
 _NO_ACCESS = {Cause.NO_TOKEN, Cause.TOKEN_REJECTED, Cause.SIGN_IN_PAGE}
@@ -46,6 +50,16 @@ class Outage:
     url_digest: str = ""
     """Failed calls say nothing of an entry whose `Url` has been changed since."""
 
+    @property
+    def ends_with_a_listing(self) -> bool:
+        return self.cause in MET_BY_EVERYONE or self.error.startswith(_LISTING_FAILED)
+
+    def following(self, earlier: "Outage | None") -> "Outage":
+        """This outage, dated from an earlier one at the same address."""
+        if earlier and earlier.url_digest == self.url_digest:
+            return replace(self, since=min(earlier.since, self.since))
+        return self
+
 
 @dataclass(frozen=True, slots=True)
 class Outages:
@@ -57,11 +71,11 @@ class Outages:
     unlisted_since: dict[str, float] = field(default_factory=dict)
 
     def of(self, entry: Entry, listing: Listing | None) -> Outage | None:
-        """Return the server's outage, if it has one. Listing its tools disproves only a failure to connect."""
+        """Return the server's outage, if it has one. Listing its tools disproves only a failure to connect or list."""
         listing, calls = listing or Listing(), self.of_calls.get(entry.id)
         if calls and calls.url_digest != jsontext.digest(entry.url):
             calls = None
-        if calls and calls.cause in MET_BY_EVERYONE and listing.listed_at > calls.latest:
+        if calls and calls.ends_with_a_listing and listing.listed_at > calls.latest:
             calls = None
         if not (listing.error and listing.checked_at):
             return calls
@@ -87,6 +101,7 @@ class Health:
         self._read_at = -math.inf
         self._reads: SingleFlight[None] = SingleFlight()
         self._streaks: dict[str, _Streak] = {}
+        self._listing_streaks: dict[str, _Streak] = {}
         self._answered: dict[str, float] = {}
         self._reached: dict[str, float] = {}
         self._failed: dict[str, Outage] = {}
@@ -97,29 +112,40 @@ class Health:
         if not isinstance(outcome, Failed):
             self._answered[entry.id] = time.time()
             self._streaks.pop(entry.id, None)
+            self._listing_streaks.pop(entry.id, None)
             self._failed.pop(entry.id, None)
         elif outcome.cause in _OUTAGES or (outcome.cause in _NO_ACCESS and not user):
-            self._note_failure(entry, outcome, call_id, user)
+            self._note_failure(entry, outcome, user or call_id, is_users=bool(user))
         self._sharing = self._sharing or asyncio.create_task(self._keep_sharing())
 
     def note_reached(self, entry: Entry) -> None:
-        """Note an answer to a request that runs no tool. It disproves only a failure to connect."""
+        """Note an answer to a request that runs no tool. It disproves only a failure to connect or list."""
         self._reached[entry.id] = time.time()
+        self._listing_streaks.pop(entry.id, None)
         self._sharing = self._sharing or asyncio.create_task(self._keep_sharing())
 
+    def note_users_listing(self, entry: Entry, listing: Listing, user: str) -> None:
+        """Note how a listing for one user went. Without one, that user's calls are never sent."""
+        if not listing.error:
+            self.note_reached(entry)
+        elif listing.cause in _OUTAGES:
+            failed = Failed(Cause(listing.cause), "", Ran.NOT_SENT)
+            self._note_failure(entry, failed, user, is_users=True, is_listing=True)
+            self._sharing = self._sharing or asyncio.create_task(self._keep_sharing())
+
     async def note_listings(self, index: Index) -> None:
-        """Keep the time at which each failing listing first failed, which the snapshot does not have."""
-        failing = [each for each in index.servers.values() if each.listing.error]
-        if failing:
-            with suppress(StoreError, Conflict):  # The next tick tries again.
-                known = await self._read()
-                outages = {each.entry.id: known.of(each.entry, each.listing) for each in failing}
-                since = {server: outage.since for server, outage in outages.items() if outage}
-                await self._write(replace(known, unlisted_since=since))
+        """Keep when each failing listing first failed, which the snapshot lacks, and drop the outages that are over."""
+        with suppress(StoreError, Conflict):  # The next tick tries again.
+            known = await self._read()
+            outages = {server: known.of(each.entry, each.listing) for server, each in index.servers.items()}
+            since = {name: each.since for name, each in outages.items() if each and index.servers[name].listing.error}
+            standing = {server: each for server, each in known.of_calls.items() if outages.get(server, each)}
+            await self._write(Outages(standing, since))
 
     async def outages(self) -> Outages:
         """Return what all instances have met. If the store does not answer, return what this one knows."""
-        await self._reads.join(None, self._try_to_read)
+        if time.monotonic() - self._read_at >= _FRESH_SECONDS:  # Any user can ask, as often as they like.
+            await self._reads.join(None, self._try_to_read)
         return self._with_notes(self._known)
 
     async def recent_outages(self) -> Outages:
@@ -132,15 +158,15 @@ class Health:
         """Bring the document up to date with the notes so far, and drop from it what is too old to count."""
         try:
             known = await self._read()
-            answered, reached, failed = dict(self._answered), dict(self._reached), dict(self._failed)
+            settled, failed = time.time() - _TURNS_TO_SETTLE * SHARE_SECONDS, dict(self._failed)
             await self._write(self._with_notes(known))
         except Conflict:
             return  # The notes stay for the next turn.
         except StoreError as error:
             log.warning("Only this instance knows how its calls to servers went: %s", error)
             return
-        self._answered = dict(self._answered.items() - answered.items())
-        self._reached = dict(self._reached.items() - reached.items())
+        self._answered = {server: at for server, at in self._answered.items() if at > settled}
+        self._reached = {server: at for server, at in self._reached.items() if at > settled}
         self._failed = dict(self._failed.items() - failed.items())
 
     async def close(self) -> None:
@@ -148,30 +174,32 @@ class Health:
             self._sharing.cancel()
             await asyncio.wait([self._sharing])
 
-    def _note_failure(self, entry: Entry, failed: Failed, call_id: str, user: str | None) -> None:
+    def _note_failure(
+        self, entry: Entry, failed: Failed, witness: str, *, is_users: bool, is_listing: bool = False
+    ) -> None:
         """One call's arguments or one user's key can make a sound server fail, so most failures must be repeated."""
-        now = time.time()
-        streak = self._streaks.setdefault(entry.id, _Streak(now))
-        streak.witnesses.add(user or call_id)
-        is_plain = failed.cause in MET_BY_EVERYONE or (failed.status == 503 and not user)
-        if is_plain or len(streak.witnesses) >= (_USERS_TO_FAIL if user else _CALLS_TO_FAIL):
-            since = self._failed.get(entry.id, streak).since
+        now, streaks = time.time(), self._listing_streaks if is_listing else self._streaks
+        streak = streaks.setdefault(entry.id, _Streak(now))
+        streak.witnesses.add(witness)
+        is_plain = failed.cause in MET_BY_EVERYONE or (failed.status == 503 and not is_users)
+        if is_plain or len(streak.witnesses) >= (_USERS_TO_FAIL if is_users else _CALLS_TO_FAIL):
             how = f"HTTP {failed.status}" if failed.status else failed.cause.replace("_", " ")
-            error = f"its last call failed ({how})"
-            self._failed[entry.id] = Outage(since, now, failed.cause, error, jsontext.digest(entry.url))
-            del self._streaks[entry.id]
+            error = f"{_LISTING_FAILED if is_listing else 'its last call failed'} ({how})"
+            outage = Outage(streak.since, now, failed.cause, error, jsontext.digest(entry.url))
+            self._failed[entry.id] = outage.following(self._failed.get(entry.id))
+            del streaks[entry.id]
 
     def _with_notes(self, known: Outages) -> Outages:
         oldest = time.time() - FORGET_SECONDS
 
         def stands(server: str, outage: Outage) -> bool:
-            reached_at = self._reached.get(server, 0) if outage.cause in MET_BY_EVERYONE else 0
+            reached_at = self._reached.get(server, 0) if outage.ends_with_a_listing else 0
             return outage.latest > max(oldest, reached_at, self._answered.get(server, 0))
 
         standing = {server: outage for server, outage in known.of_calls.items() if stands(server, outage)}
         for server, outage in self._failed.items():
             if stands(server, outage):
-                standing[server] = replace(outage, since=min(standing.get(server, outage).since, outage.since))
+                standing[server] = outage.following(standing.get(server))
         return replace(known, of_calls=standing)
 
     @property

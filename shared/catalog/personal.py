@@ -105,8 +105,7 @@ class PersonalListings:
         previous = old.listing if old else Listing()
         like = next((each.listing for each in reversed(self._shared.get(entry.id, [])) if each.listing.tools), None)
         listing = await list_server(self._upstreams, entry, credentials, previous, TIMER_TIMEOUT_SECONDS, like)
-        if not listing.error:
-            self._health.note_reached(entry)
+        self._health.note_users_listing(entry, listing, str(credentials.identity.person[0]))
         return self._keep(key, entry, await self._pins.screen(entry, listing, previous, is_per_user=True))
 
     def _keep(self, key: _Key, entry: Entry, listing: Listing) -> PersonalListing:

@@ -5,6 +5,7 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from ..api.limits import MAX_SNAPSHOT_BYTES
@@ -31,6 +32,7 @@ _FIRST_RESULTS_SECONDS = 1
 _MAX_RACES = 5
 _CLOCK_SKEW_SECONDS = 1
 _NAME = "current"
+_OFFER = attrgetter("tools", "held", "instructions")
 
 
 def tick_seconds(refresh_seconds: float) -> int:
@@ -46,13 +48,19 @@ class Amendment(NamedTuple):
     """One server's listing, made between two refreshes."""
 
     entry: Entry
+    previous: Listing
     listing: Listing
     asked_at: float
 
     def applies_to(self, index: Index) -> bool:
-        """Whether the entry is still the same, and nobody has listed the server since this listing was asked for."""
+        """Whether the entry is still the same, and nobody has listed the server since this listing was asked for.
+
+        A listing can carry over what `previous` offered, so that must not have been out of date either.
+        """
         known = index.servers.get(self.entry.id)
-        return known is not None and known.entry == self.entry and known.listing.checked_at < self.asked_at
+        if known is None or known.entry != self.entry:
+            return False
+        return known.listing.checked_at < self.asked_at and _OFFER(known.listing) == _OFFER(self.previous)
 
 
 class Snapshots:
@@ -112,14 +120,20 @@ class Snapshots:
         if stored is not known:
             async with self._reading:
                 if self._stored is known:
-                    index = await self._parse(stored.value) if stored else self.index
+                    own = self._kept_over(stored.value) if stored and known else None
+                    index = await self._parse(own or stored.value) if stored else self.index
                     if self._stored is known:  # Otherwise a write of our own has overtaken this read.
                         self._stored = stored and replace(stored, value=index.snapshot)
-                        self._is_stored = bool(stored and is_readable and index.snapshot.refreshed_at)
+                        self._is_stored = bool(stored and is_readable and index.snapshot.refreshed_at and not own)
                         self._adopt(index)
         if self._age() > self._settings.refresh_seconds / 2:
             await self._read_confirmation()
         self._looked_at = asked_at
+
+    def _kept_over(self, stored: Snapshot) -> Snapshot | None:
+        """What only this instance has, if the store's snapshot was amended from an earlier read of the registry."""
+        own = self.index.snapshot
+        return replace(own, owners=stored.owners) if not self._is_stored and stored.read_at < own.read_at else None
 
     async def _read_confirmation(self) -> None:
         before, stored, known = self.index, self._stored, self._confirmed
@@ -165,7 +179,8 @@ class Snapshots:
     async def list_again(self, server: Server) -> Amendment:
         """List one server as the timer would, and leave the snapshot as it is."""
         asked_at, timeout_seconds = time.time(), timer_timeout(self._settings.refresh_seconds)
-        return Amendment(server.entry, await self._list(server.entry, server.listing, timeout_seconds), asked_at)
+        listing = await self._list(server.entry, server.listing, timeout_seconds)
+        return Amendment(server.entry, server.listing, listing, asked_at)
 
     async def amend(self, amendment: Amendment) -> None:
         """Put a listing in the snapshot. Those that arrive during one write go into the next together.
@@ -286,7 +301,7 @@ class Snapshots:
             await self.revalidate()  # In place of the conditional write, which would have shown a lost race.
         if self._stored is not over:
             raise Conflict
-        is_stored = False
+        is_stored, before = False, self.index
         if self._store_is_up:
             try:
                 if over and is_unchanged:
@@ -300,7 +315,8 @@ class Snapshots:
             except StoreError as error:
                 self._store_is_up, self.store_error = False, error
                 log.warning("The snapshot could not be written, so only this instance has it: %s", error)
-        if self._stored is not over:
+        is_overtaken = self.index is not before and self.index.snapshot.read_at > index.snapshot.read_at
+        if self._stored is not over or is_overtaken:  # A refresh that could not be stored wins too.
             raise Conflict
         self._is_stored = is_stored
         self._adopt(index)

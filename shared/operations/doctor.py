@@ -160,7 +160,7 @@ async def _listing(gateway: Gateway, entry: Entry, caller: Caller, server: Serve
             return await _signed_out(gateway, entry, caller, server)
         if server.cause == Cause.MISSING_VARIABLE and entry.workspaces and caller.workspace not in entry.workspaces:
             return Check(name, True, f"not tried from outside its workspaces: {server.error}")
-        return Check(name, False, server.error, server.fix)
+        return Check(name, False, f"unavailable: {server.error}", server.fix)
     served = (await gateway.catalog.current()).servers.get(entry.id)
     if served and served.listing.cause == Cause.OVERSIZED and served.listing.error:
         return Check(name, False, served.listing.error, fix_for(Cause.OVERSIZED))

@@ -55,7 +55,8 @@ async def server_rows(
             status, error = "invalid", next((each.reason for each in registry.rejected if each.id == name), error)
         fix = CORRECT_THE_ENTRY if status == "invalid" else _AWAIT_A_REFRESH if error else None
         entry, server, since = registry.entries.get(name), index.servers.get(name), None
-        if entry and entry.enabled and (outage := outages.of(entry, server.listing if server else None)):
+        served = index.registry.entries.get(name)
+        if served and served.enabled and (outage := outages.of(served, server.listing if server else None)):
             status, error, since = "unavailable", outage.error, timestamp(outage.since)
             fix = fix_for(outage.cause, outage.error)
         warnings = _warnings(index, registry, entry) if entry and entry.enabled else []

@@ -17,6 +17,7 @@ NO_TIMER = {"roles": ["http", "durable", "backend"]}
 @pytest.fixture(autouse=True)
 def quick_sharing(monkeypatch):
     monkeypatch.setattr("shared.catalog.health.SHARE_SECONDS", 0.05)
+    monkeypatch.setattr("shared.catalog.health._FRESH_SECONDS", 0)
 
 
 @pytest.fixture
@@ -254,3 +255,17 @@ async def test_a_refresh_on_request_waits_as_long_as_the_timer_does(gateway, ser
     monkeypatch.setattr("shared.catalog.refresh.REQUEST_TIMEOUT_SECONDS", 1)
     server.on["tools/list"] = slowly
     assert (await gateway.send("POST", "admin/refresh", ADMIN)).json()["problems"] == []
+
+
+@pytest.mark.parametrize("answer", [do.status(500, "marked words"), do.rpc_error(-32603, "marked words")])
+async def test_only_an_admin_is_told_what_a_server_said_when_the_gateway_listed_it(launch, server, answer):
+    server.on["tools/list"] = answer
+    gateway = await launch(server.entry())
+    told = [await gateway.get("servers"), await gateway.get("tools"), (await gateway.post_call(f"things__{READ}")).text]
+    assert ["the server answered" in str(each) and "marked" not in str(each) for each in told] == [True] * 3
+    assert "marked words" in (await row(gateway))["error"]
+
+
+async def test_the_doctor_calls_a_server_that_cannot_be_listed_unavailable_too(gateway, server):
+    await server.stop()
+    assert (await gateway.get("admin/doctor", ADMIN))["checks"][-1]["detail"].startswith("unavailable: ")
