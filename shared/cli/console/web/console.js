@@ -50,6 +50,7 @@ addEventListener("click", (event) => {
 }, { capture: true });
 addEventListener("keydown", (event) => event.key === "Enter" && event.repeat && !event.target.matches("textarea") && event.preventDefault());
 for (const type of ["click", "scrollend"]) addEventListener(type, () => history.replaceState(scrollY, ""));
+addEventListener("input", redraw);
 addEventListener("hashchange", open);
 mount(screen);
 open();

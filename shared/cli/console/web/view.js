@@ -50,7 +50,4 @@ export function redrawSoon() {
   frame = requestAnimationFrame(redraw);
 }
 
-export function mount(draw) {
-  screen = draw;
-  addEventListener("input", redraw);
-}
+export const mount = (draw) => (screen = draw);
