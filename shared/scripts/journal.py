@@ -37,7 +37,8 @@ class Answer:
     """What its user changed before approving it."""
 
     def without_value(self) -> "Answer":
-        return self if self.code else Answer("null", edited=self.edited)
+        """The answer as it is kept if the script will never be given it. Its text is empty, since null is a value."""
+        return self if self.code else Answer("", edited=self.edited)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,11 @@
 """The gateway's account of a script's writes is whole and true, however the script ends."""
 
 from ..support import scripted as do
+from ..support.harness import eventually
 from ..support.model_calls import run_turn, tool_call
 from ..support.scripted import READ, UNKNOWN, WRITE, tool
 from ..support.scripts import RUN_SCRIPT, error_of, run_script, text_of
-from .test_writes import decide, ended
+from .test_writes import THREE_HELD, decide, ended
 
 A_WRITE = "await things__create_thing(n=1)\n"
 
@@ -74,3 +75,16 @@ async def test_a_result_that_is_used_as_a_tools_name_is_not_logged(gateway, serv
     server.script.append(do.result({"content": [], "structuredContent": {"name": "Jane Doe"}}))
     await run_script(gateway, "r = await things__get_thing()\nawait call_tool(r['name'])")
     assert "Jane Doe" not in str(audit("refusal"))
+
+
+async def test_a_write_that_ends_after_the_script_has_failed_is_given_no_false_shape(gateway):
+    script = await run_script(gateway, f"await things__get_thing()\n{THREE_HELD}")
+    denied, *others = script["calls"]
+    await decide(gateway, denied, approved=False)
+    await eventually(gateway.is_idle)
+    for each in others:
+        await decide(gateway, each)
+    said = error_of(await ended(gateway, script))
+    assert "2 of 3 writes ran" in said
+    assert "things__get_thing: {" in said
+    assert "things__frobnicate: null" not in said
