@@ -46,13 +46,13 @@ def serve(
     gateway_url: Future[str] = Future()
     with ExitStack() as stack:
         if demo:
-            url = stack.enter_context(demo_servers.in_background(gateway_url))
+            settings = _with_own_state(settings, stack)
+            url = stack.enter_context(demo_servers.in_background(gateway_url, settings.state_dir))
             print(f"Demo servers: {url}", file=sys.stderr)
             if _uses_the_file(settings) and (inline := demo_servers.registry_at(url, settings.servers_file)):
                 if settings.servers_file.exists():
                     print(f"Their usual port is taken, so {settings.servers_file} is read only once.", file=sys.stderr)
                 settings = settings.model_copy(update={"source": inline})
-            settings = _with_own_state(settings, stack)
         asyncio.run(_serve(settings, port, chosen, durable_port, gateway_url))
 
 
@@ -63,6 +63,7 @@ def demo(
 ) -> None:
     """Run the four demo servers alone, for `func start`."""
     from ..local.demo import servers
+    from ..local.environment import local_environment
 
     if not gateway.startswith(("http://", "https://")):
         raise typer.BadParameter(f"give an address such as {GATEWAY_URL}", param_hint="--gateway")
@@ -71,11 +72,13 @@ def demo(
     except OSError as error:
         raise SettingsError(f"port {port} cannot be used: {error.strerror}") from None
     servers.trust(gateway, listener)
-    servers.serve(listener, lambda url: print(f"Demo servers: {url}", file=sys.stderr))
+    with ExitStack() as stack:
+        state_dir = _with_own_state(load_settings(local_environment()), stack).state_dir
+        servers.serve(listener, lambda url: print(f"Demo servers: {url}", file=sys.stderr), state_dir)
 
 
 def _with_own_state(settings: Settings, stack: ExitStack) -> Settings:
-    """Gateways that share a store share a snapshot, and a second demo's servers are at another address."""
+    """Two demos cannot share a folder: each would overwrite the other's data, and its servers' addresses."""
     from filelock import FileLock, Timeout
 
     try:

@@ -82,13 +82,14 @@ def registry_at(url: str, file: Path) -> str | None:
 
 
 @contextmanager
-def in_background(gateway_url: Future[str] | None = None) -> Iterator[str]:
+def in_background(gateway_url: Future[str] | None = None, state_dir: Path | None = None) -> Iterator[str]:
     """Yields their address. They exit when their standard input closes, so they cannot outlive this process.
 
     The gateway starts after them, perhaps on any free port, so its address follows on that input once it is known.
+    With no `state_dir`, their writes end with them.
     """
     package = Path(__file__).parents[2]
-    command = [sys.executable, "-m", f"{__name__}.servers"]
+    command = [sys.executable, "-m", f"{__name__}.servers", *([str(state_dir.absolute())] if state_dir else [])]
     with subprocess.Popen(
         command,
         cwd=package.parent,

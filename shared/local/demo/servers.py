@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 
 import uvicorn
 from starlette.applications import Starlette
@@ -16,7 +17,9 @@ from . import PORT, hr, o365, sfdc, winloss
 _SERVERS = {"sfdc": sfdc.server, "hr": hr.server, "o365": o365.server, "winloss": winloss.server}
 
 
-def serve(listener: socket.socket, announce: Callable[[str], object]) -> None:
+def serve(listener: socket.socket, announce: Callable[[str], object], state_dir: Path | None) -> None:
+    if state_dir:
+        sfdc.keep_in(state_dir)
     os.environ["no_proxy"] = "127.0.0.1,localhost"  # PyJWT would ask a company's proxy for a local gateway's keys.
 
     @asynccontextmanager
@@ -59,4 +62,4 @@ if __name__ == "__main__":
     except OSError:
         any_listener = listen(0)
     threading.Thread(target=_follow_parent, args=[any_listener], daemon=True).start()
-    serve(any_listener, lambda url: print(url, flush=True))
+    serve(any_listener, lambda url: print(url, flush=True), Path(sys.argv[1]) if sys.argv[1:] else None)
