@@ -1,7 +1,10 @@
 """Where the sandbox is not Python, a script either gets Python's value or is refused before its first write."""
 
+import re
+
 import pytest
 
+from ..support.programs import ROOT
 from ..support.scripted import READ, WRITE, tool
 from ..support.scripts import run_script, text_of, value_of
 from .test_writes import numbers
@@ -73,3 +76,9 @@ async def test_a_tool_that_is_not_for_a_model_is_refused_before_the_first_write(
     server = await scripted([tool(WRITE), tool(READ) | {"_meta": {"ui": {"visibility": ["app"]}}}])
     await run_script(await launch(server.entry()), A_WRITE + "await things__get_thing()")
     assert server.runs == []
+
+
+async def test_each_module_that_the_manual_lists_can_be_imported(gateway):
+    listed = re.search(r"can import these modules(.*?)\n\n", (ROOT / "docs/scripts.md").read_text(), re.DOTALL)[1]
+    imports = "".join(f"import {name}\n" for name in re.findall(r"`(\w+)`", listed))
+    assert value_of(await run_script(gateway, f"{imports}math.floor(1.5)")) == 1

@@ -2,6 +2,7 @@
 
 import os
 import re
+from datetime import date, timedelta
 
 import pytest
 from playwright.async_api import expect
@@ -84,7 +85,8 @@ async def test_the_readmes_script_takes_one_decision_and_one_undo_that_spares_a_
     rows = page.locator(".batch tbody tr")
     await expect(rows).to_have_count(25)
     ids = [re.findall(r"OPP-\d+", text)[0] for text in await rows.all_inner_texts()]
-    await expect(rows.first.locator("del, ins")).to_have_text([f'"{before[ids[0]]}"', '"2027-03-31"'])
+    pushed = {id: str(date.fromisoformat(before[id]) + timedelta(weeks=2)) for id in ids}
+    await expect(rows.first.locator("del, ins")).to_have_text([f'"{before[ids[0]]}"', f'"{pushed[ids[0]]}"'])
     for place in (1, 2, 3):
         await page.get_by_label(f"Approve call {place}", exact=True).uncheck()
     for place in (4, 5):
@@ -98,7 +100,7 @@ async def test_the_readmes_script_takes_one_decision_and_one_undo_that_spares_a_
     await expect(page.get_by_text("22 completed, 3 dropped.")).to_be_visible()
     await expect(rows.first).to_contain_text("These are lost.")
     assert posts == [f"{process.url}/api/v1/approvals"]
-    assert await close_dates() == before | dict.fromkeys(ids[3:], "2027-03-31") | dict.fromkeys(ids[3:5], "2027-04-15")
+    assert await close_dates() == before | {id: pushed[id] for id in ids[5:]} | dict.fromkeys(ids[3:5], "2027-04-15")
 
     colleague = user("solutions.engineer@example.com")
     theirs = await api.call("update_opportunity", {"id": ids[9], "close_date": "2027-06-01"}, colleague)
