@@ -84,7 +84,7 @@ class Viewer:
             shown.calls = await self.show_many(children, reader, is_covered=is_covered)
             shown.can_undo = any(each.can_undo for each in shown.calls)
         elif not call.is_open and call.terms.effect != "read":
-            shown.can_undo, shown.undone_by = await self._undo_of(call)
+            shown.can_undo, shown.undone_by = await self._undo_of(call, reader)
         if not is_owner:
             shown.questions = None
         elif asked := self.questions(call):
@@ -103,15 +103,14 @@ class Viewer:
                 shown.result = {"content": [], "isError": call.result.is_error, "_meta": {SHORTENED: True}}
         return found
 
-    async def _undo_of(self, call: Record) -> tuple[bool, str | None]:
-        """Whether a write can be undone, and the call that has undone it or may do so."""
+    async def _undo_of(self, call: Record, reader: Caller) -> tuple[bool, str | None]:
+        """Whether this reader can undo a write, and the call that has undone it or may do so."""
         for note in call.logged(UndoNote)[-1:]:
             last = next((each.value for each in await self._watcher.read([note.call])), None)
             if not (last and undo.may_be_made_again(last)):
                 has_failed = last and not last.is_open and (last.ran is False or (last.result and last.result.is_error))
                 return False, None if has_failed else note.call
-        rule = undo.rule_of(await self._catalog.current(), call)
-        return rule is not None and undo.why_not(call, rule) is None, None
+        return await undo.is_possible(await self._catalog.current(), self._contents, reader, call), None
 
     async def _edits(self, call: Record, hidden: frozenset[str]) -> Object | None:
         changes: Object = {}

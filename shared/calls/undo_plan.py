@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from .. import expressions, jsontext, memory
 from ..api.calls import CallRequest, NotUndone, validated
+from ..auth import Caller
 from ..jsontext import Object
 from ..registry import ToolRule
 from ..rules import undo
 from ..rules.field_names import HIDDEN
-from ..rules.reads import arguments_of, value_of, variables_for
+from ..rules.reads import arguments_of
 from ..rules.redaction import EVERY_FIELD, hidden_in
 from ..store import SealError
 from ..store.contents import Clear
@@ -23,35 +24,29 @@ class Plan(NamedTuple):
     undoing: Undoing
     record: frozenset[str]
     """The values by which its record is known, such as an id."""
+    obstacle: str | None
+    """Why the caller cannot use a tool that it needs."""
 
 
-async def plan_undo(calls: Calls, write: Record, conversation: str | None) -> Plan | NotUndone:
-    rule = undo.rule_of(await calls.admission.catalog.current(), write)
+async def plan_undo(calls: Calls, caller: Caller, write: Record, conversation: str | None) -> Plan | NotUndone:
+    index = await calls.admission.catalog.current()
+    rule = undo.rule_of(index, write)
     if refusal := undo.why_not(write, rule):
         return refusal
     assert rule
     try:
         with memory.Lease():
-            return await _planned(calls, write, rule, conversation)
+            return await _planned(calls, write, rule, conversation, undo.why_unusable(index, caller, write, rule))
     except (expressions.RuleError, SealError) as error:
         return NotUndone(write.id, "no_undo", f"The undo's arguments could not be worked out: {error}.")
 
 
-async def _planned(calls: Calls, write: Record, rule: ToolRule, conversation: str | None) -> Plan:
+async def _planned(calls: Calls, write: Record, rule: ToolRule, conversation: str | None, obstacle: str | None) -> Plan:
     """An argument that comes from a field that is hidden, or was at the time of the write, is sent and never shown."""
     contents, request, given = calls.ledger.contents, write.request, rule.undo
     assert given
-    result, before = write.result or write.evidence.late_result, write.evidence.safeguards.before
-    arguments = await contents.open(request.arguments, write.id)
-    read: Object = {"result": None}
-    if result and given.uses("result"):
-        read["result"] = await value_of(await contents.open(result.content, write.id, write.caller.owner))
-    if before:
-        read["before"] = await contents.open(before, write.id)
-    variables = variables_for(write, arguments) | read
-    values = await arguments_of(given.arguments, variables)
-    if jsontext.dumps(HIDDEN) in await jsontext.adumps(values):
-        raise expressions.RuleError("a rule has hidden a value that they need")
+    variables = await undo.variables_after(contents, write, given)
+    values = await undo.arguments_for(given, variables)
     hidden_then = {*write.evidence.safeguards.hidden_before, *write.terms.unredacted}
     hidden = await calls.viewer.disclosure.of_preview(write) | hidden_then
     unshown = {*(request.undoing.unshown if request.undoing else ())}
@@ -70,12 +65,12 @@ async def _planned(calls: Calls, write: Record, rule: ToolRule, conversation: st
         of=write.id,
         own_name=request.own_name,
         only_if=given.only_if,
-        facts=Clear(facts | {"args": arguments}),
+        facts=Clear(facts | {"args": variables["args"]}),
         unshown=secret,
         hidden=tuple(sorted(hidden)) if secret else (),
     )
     known_by = await arguments_of(rule.preview.arguments, variables) if rule.preview else values
-    return Plan(validated(CallRequest, asked), undoing, frozenset(map(jsontext.digest, known_by.values())))
+    return Plan(validated(CallRequest, asked), undoing, frozenset(map(jsontext.digest, known_by.values())), obstacle)
 
 
 def is_same_record(ours: frozenset[str], theirs: frozenset[str]) -> bool:

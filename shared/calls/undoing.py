@@ -68,7 +68,7 @@ class Undoer:
         async with asyncio.TaskGroup() as group:
             for write in sorted(writes, key=lambda each: ended.at if (ended := each.value.ended) else 0, reverse=True):
                 plan, server, later = (
-                    await plan_undo(self.calls, write.value, conversation),
+                    await plan_undo(self.calls, caller, write.value, conversation),
                     write.value.request.server,
                     None,
                 )
@@ -88,21 +88,24 @@ class Undoer:
         self, caller: Caller, write: Stored[Record], plan: Plan | NotUndone, first: _Outcome | None
     ) -> _Outcome:
         """`first` is what has become of the undo that must go before this one."""
-        ledger, earlier = self.calls.ledger, write.value.logged(UndoNote)
+        ledger, earlier, hold = self.calls.ledger, write.value.logged(UndoNote), None
         if earlier:
             if (last := await ledger.read(earlier[-1].call)) is None:
                 return NotUndone(write.value.id, "no_undo", "It has been undone already.")
             if not undo.may_be_made_again(last.value):
                 return last
+            hold = undo.hold_after(last.value)
         if isinstance(plan, NotUndone):
             return plan
         undo_id = _undo_id(write.value)
         if (stored := await ledger.read(undo_id)) is None:
+            if plan.obstacle:
+                raise Problem("unknown_tool", plan.obstacle)
             if isinstance(first, Call):
                 raise Problem("conflict", "A later write to the same record could not be undone first.")
             undoing = replace(plan.undoing, after=first.value.id if isinstance(first, Stored) else None)
             admitted = await self.calls.admission.admit(
-                caller, plan.request, 0, Origin("rest", call_id=undo_id, undoing=undoing)
+                caller, plan.request, 0, Origin("rest", call_id=undo_id, undoing=undoing, hold=hold)
             )
             assert isinstance(admitted, Prepared)
             if admitted.inline:  # Its user has to sign in first.

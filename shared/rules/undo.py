@@ -3,27 +3,37 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from .. import expressions
+from .. import expressions, jsontext
 from ..api.calls import NotUndone, NotUndoneCode
+from ..auth import Caller
 from ..calls.ledger.ledger import Ledger
 from ..calls.ledger.watcher import Watcher
 from ..calls.model.events import Stopped, UndoBegun
+from ..calls.model.phases import Hold, Result
 from ..calls.model.record import Record, Safeguards
-from ..catalog import Catalog, Tool
+from ..calls.model.transitions import BY_CHECK
+from ..catalog import Catalog, Tool, server_denial
 from ..catalog.snapshot import Index
-from ..catalog.tools import rule_for
+from ..catalog.tools import rule_denial, rule_for
+from ..jsontext import Object
 from ..registry import ToolRule
-from ..store.contents import Clear
+from ..registry.fields import USER
+from ..registry.rules import Undo
+from ..store import Contents, SealError
+from ..store.contents import Clear, weight_of
 from ..upstream import Cause, Fault, unsent
+from .field_names import HIDDEN
 from .locks import Locks
-from .reads import RuleReads, Unread, target_of
+from .reads import RuleReads, Unread, target_of, value_of, variables_for
 
 _WORTH_ANOTHER_TRY = {
     *("unreachable", "circuit_open", "timeout", "upstream_error", "upstream_rate_limited", "upstream_unauthorized"),
-    *("sign_in_required", "expired", "not_applied", "not_allowed", "stale_approval", "outcome_unknown"),
+    *("sign_in_required", "not_applied", "not_allowed", "stale_approval", "outcome_unknown"),
 }
 _CHANGED = "the record has changed since the write, so it was left as it is"
 _UNREADABLE = "the record can no longer be read, so it may have changed since the write"
+_NOT_YET = Stopped.because("not_allowed", "a later write to the same record has to be undone first")
+_ASKED_AGAIN = Hold(USER, "Undo", "An earlier undo of this write did not run, so this one needs to be confirmed.")
 
 
 def rule_of(index: Index, call: Record) -> ToolRule | None:
@@ -58,12 +68,85 @@ def why_not(call: Record, rule: ToolRule | None) -> NotUndone | None:
         return refusal("no_undo", "Its content has been erased.")
     if rule.undo.uses("before") and call.evidence.safeguards.before is None:
         return refusal("no_undo", "The record was not read before it was changed, so its old values are not known.")
+    if rule.undo.uses("result") and _answer_to(call) is None:
+        return refusal(
+            "no_undo", "Its answer was lost, and its Undo needs a value from that. Undo it in the target system."
+        )
     return None
 
 
+def why_unusable(index: Index, caller: Caller, write: Record, rule: ToolRule) -> str | None:
+    """Why this caller cannot use a tool that the write's undo needs. Only an admin is told which roles that takes."""
+    assert rule.undo
+    entry = index.registry.entries[write.request.server]
+    listed = server.by_own_name if (server := index.servers.get(entry.id)) else {}
+
+    def is_denied(who: Caller, name: str) -> bool:
+        return bool(server_denial(who, entry) or rule_denial(who, entry, rule_for(entry, name)))
+
+    to_read = (write.request.own_name, rule.preview.tool) if rule.preview and rule.undo.uses("current") else ()
+    for name in (rule.undo.tool, *to_read):
+        if is_denied(caller.without_toolset, name):
+            return f"The undo needs {name}, which this user may not use."
+        if (tool := listed.get(name)) and (tool.under_review or tool.broken_rule):
+            return f"The undo needs {name}, which waits for an admin to accept it or to mend its rule."
+    if is_denied(caller, rule.undo.tool):
+        return f"The undo needs {rule.undo.tool}, which is not in the toolset {caller.toolset}."
+    return None
+
+
+async def is_possible(index: Index, contents: Contents, caller: Caller, write: Record) -> bool:
+    """Whether nothing is known to stop this caller from undoing the write. No large value is read to find out."""
+    rule = rule_of(index, write)
+    if (
+        not (rule and rule.undo and write.is_of(caller))
+        or why_not(write, rule)
+        or why_unusable(index, caller, write, rule)
+    ):
+        return False
+    answer = _answer_to(write) if rule.undo.uses("result") else None
+    needed = (write.request.arguments, write.evidence.safeguards.before, answer.content if answer else None)
+    if not any(weight_of(each) for each in needed):
+        try:
+            await arguments_for(rule.undo, await variables_after(contents, write, rule.undo))
+        except (expressions.RuleError, SealError):
+            return False
+    return True
+
+
+async def variables_after(contents: Contents, write: Record, undo: Undo) -> Object:
+    """What an `Undo`'s expressions see of its write."""
+    variables = variables_for(write, await contents.open(write.request.arguments, write.id)) | {"result": None}
+    if undo.uses("result") and (answer := _answer_to(write)):
+        variables["result"] = await value_of(await contents.open(answer.content, write.id, write.caller.owner))
+    if before := write.evidence.safeguards.before:
+        variables["before"] = await contents.open(before, write.id)
+    return variables
+
+
+async def arguments_for(undo: Undo, variables: Object) -> Object:
+    """Raises a `RuleError` that names the argument which has no value."""
+    values: Object = {}
+    for name, text in undo.arguments.items():
+        try:
+            values[name] = await expressions.evaluate(text, variables)
+        except expressions.RuleError as error:
+            raise expressions.RuleError(f"{name} has no value, since {error}") from None
+        if jsontext.dumps(HIDDEN) in await jsontext.adumps(values[name]):
+            raise expressions.RuleError(f"a rule has hidden the value for {name}")
+    return values
+
+
 def may_be_made_again(undo: Record) -> bool:
-    """Whether an undo changed nothing, for a reason that may pass. A refusal by a person or a rule stands."""
-    return undo.failure is not None and undo.ran is False and undo.failure.code in _WORTH_ANOTHER_TRY
+    """Whether an undo changed nothing, for a reason that may pass. A refusal by a rule or another person stands."""
+    if undo.failure is None or undo.ran is not False:
+        return False
+    return undo.failure.code in _WORTH_ANOTHER_TRY or _was_dropped(undo)
+
+
+def hold_after(undo: Record) -> Hold | None:
+    """The approval that the next undo needs first, lest a resent request overrule its user or ask an approver again."""
+    return _ASKED_AGAIN if undo.terms.holds or _was_dropped(undo) else None
 
 
 async def with_before(safeguards: Safeguards, reads: RuleReads, call: Record, tool: Tool) -> Safeguards:
@@ -104,8 +187,9 @@ class UndoChecks:
             raise unsent(Cause.BUSY, "a later write to the same record has yet to be undone")
         if _has_succeeded(other):
             return None
-        if other.ran is None or may_be_made_again(other):  # So this one, too, can be asked for again.
-            return Stopped.because("not_allowed", "a later write to the same record has to be undone first")
+        # These can be asked for again. But a user may drop one undo and want the rest, if `OnlyIf` shows that safe.
+        if other.ran is None or (may_be_made_again(other) and not (_was_dropped(other) and undoing.only_if)):
+            return _NOT_YET
         if undoing.only_if is None or (other.failure and other.failure.code == "changed_since"):
             return _changed_since()
         return None
@@ -117,6 +201,9 @@ class UndoChecks:
         if call.evidence.may_have_run:
             said = "it may have run, and is not sent again, since the record may have changed"
             return Stopped.because("outcome_unknown", said)
+        after = call.request.undoing.after if call.request.undoing else None
+        if after and (other := await self.ledger.read(after)) and may_be_made_again(other.value):
+            return _NOT_YET
         return _changed_since(why)
 
     async def _why_changed(self, reads: RuleReads, call: Record, tool: Tool) -> str | None:
@@ -155,9 +242,20 @@ class UndoChecks:
         return _CHANGED
 
 
+def _answer_to(call: Record) -> Result | None:
+    """The server's own result. A call that a check has settled has only the gateway's words in its place."""
+    return call.evidence.late_result or (None if call.evidence.settled_by == BY_CHECK else call.result)
+
+
 def _has_succeeded(call: Record) -> bool:
-    result = call.result or call.evidence.late_result
-    return bool(call.ran) and not (result and result.is_error)
+    answer = _answer_to(call)
+    return bool(call.ran) and not (answer and answer.is_error)
+
+
+def _was_dropped(undo: Record) -> bool:
+    """Whether it was cancelled, left to expire, or denied by its own user."""
+    is_declined = any(each.hold.approver == USER and not each.is_approval for each in undo.decisions)
+    return is_declined or (undo.failure is not None and undo.failure.code in ("cancelled", "expired"))
 
 
 def _changed_since(why: str = _CHANGED) -> Stopped:

@@ -236,7 +236,10 @@ async def test_a_held_undo_is_answered_at_once_and_those_behind_it_follow_it(lau
     async with asyncio.timeout(10):
         behind, held = (await undo(gateway, script))["calls"]
     await gateway.send("POST", f"calls/{held['id']}/approval", json={"approved": False})
-    assert ((await gateway.ended(behind))["error"]["code"], "N" in deals.records) == ("changed_since", True)
+    assert ((await gateway.ended(behind))["error"]["code"], "N" in deals.records) == ("not_allowed", True)
+    behind, held = (await undo(gateway, script))["calls"]
+    await decide(gateway, held)
+    assert ((await gateway.ended(behind))["status"], "N" in deals.records) == ("completed", False)
 
 
 async def test_an_undo_can_be_undone(gateway, deals):
@@ -265,3 +268,94 @@ async def test_an_undo_never_puts_back_a_rounded_number(launch, deals, number):
     gateway = await launch(deals.entry(update_deal={"Undo": rule}))
     answer = await undo(gateway, await gateway.call(UPDATE, {"id": "D0", "date": "new", "percent": 1}))
     assert f'"percent":{number}'.encode() in deals.server.runs[-1].body, answer
+
+
+@pytest.mark.parametrize("settled_by", ["a check", "an admin"])
+async def test_a_write_whose_answer_was_lost_cannot_be_undone_by_its_result(launch, deals, settled_by):
+    verify = {"Tool": GET, "Arguments": {"id": "args.id"}, "Found": "result.date == args.date", "AfterSeconds": 0}
+
+    async def lose_the_answer(seen):
+        deals.records["D0"]["date"] = "new"
+        return await do.run_and_drop(seen)
+
+    gateway = await launch(deals.entry(create_deal={"Verify": verify} if settled_by == "a check" else {}))
+    deals.server.script.append(lose_the_answer)
+    call = await gateway.ended(await gateway.call(CREATE, {"id": "D0", "date": "new"}))
+    if settled_by == "an admin":
+        await gateway.send("POST", f"admin/calls/{call['id']}/resolution", ADMIN, json={"ran": True, "note": "Seen."})
+    assert not (await gateway.ended(call))["can_undo"]
+    assert "answer was lost" in (await undo(gateway, call))["not_undone"][0]["detail"]
+
+
+@pytest.mark.parametrize("source", ["result.owner", "args.owner", "before.owner", "result.ssn"])
+async def test_no_undo_is_offered_if_a_value_that_it_needs_is_missing_or_hidden(launch, deals, source):
+    rule = UNDO | {"Arguments": {"id": "args.id", "owner": source}}
+    gateway = await launch(deals.entry(update_deal={"Undo": rule} | HIDE_SSN))
+    call = await gateway.call(UPDATE, {"id": "D0", "date": "new"})
+    assert not call["can_undo"]
+    assert "owner" in (await undo(gateway, call))["not_undone"][0]["detail"]
+
+
+async def test_an_undo_is_offered_only_to_an_owner_who_can_use_the_tools_that_it_needs(launch, deals):
+    gateway = await launch(deals.entry(get_deal={"roles": "Manager"}))
+    promoted = user(roles="Sales,Manager")
+    call = await gateway.call(UPDATE, {"id": "D0", "date": "new"}, promoted)
+    readers = (promoted, SELLER, user("operator@example.com", "Gateway.Admin,Sales,Manager"))
+    assert [(await gateway.get(f"calls/{call['id']}", who))["can_undo"] for who in readers] == [True, False, False]
+    assert f"needs {GET}, which this user may not use" in (await undo(gateway, call))["calls"][0]["error"]["message"]
+    assert outcomes(await undo(gateway, call, promoted)) == ["completed"]
+
+
+async def decide(gateway, call, who=SELLER, *, approved=True):
+    response = await gateway.send("POST", f"calls/{call['id']}/approval", who, json={"approved": approved})
+    assert response.status_code == 200, response.text
+
+
+def holding_undos(deals, approver, **more):
+    return deals.entry(update_deal={"Guards": [{"When": "args.date != 'new'", "Approval": approver}]} | more)
+
+
+@pytest.mark.parametrize("how", ["denied", "cancelled"])
+async def test_an_undo_that_its_user_has_dropped_can_be_asked_for_again_and_runs_once(launch, deals, how):
+    gateway = await launch(holding_undos(deals, "user"))
+    call = await gateway.call(UPDATE, {"id": "D0", "date": "new"})
+    (first,) = (await undo(gateway, call))["calls"]
+    await (
+        decide(gateway, first, approved=False) if how == "denied" else gateway.send("DELETE", f"calls/{first['id']}")
+    )
+    assert (await gateway.ended(call))["can_undo"]
+    (second,), (resent,) = [each["calls"] for each in await asyncio.gather(undo(gateway, call), undo(gateway, call))]
+    assert second["id"] == resent["id"] != first["id"]
+    await decide(gateway, second)
+    assert outcomes(await undo(gateway, call)) == ["completed"]
+    assert [given["date"] for _, given in deals.writes] == ["new", "old 0"]
+
+
+@pytest.mark.parametrize("how", ["cancelled", "expired"])
+async def test_a_manager_is_asked_again_only_once_the_user_agrees_and_their_denial_stands(launch, deals, how):
+    gateway = await launch(holding_undos(deals, "Manager", ApprovalMinutes=0.005 if how == "expired" else 60))
+    call = await gateway.call(UPDATE, {"id": "D0", "date": "new"})
+    (first,) = (await undo(gateway, call))["calls"]
+    if how == "cancelled":
+        await gateway.send("DELETE", f"calls/{first['id']}")
+    assert (await gateway.ended(first))["error"]["code"] == how
+    await gateway.register(holding_undos(deals, "Manager"))
+    (second,) = (await undo(gateway, call))["calls"]
+    assert (second["approval"]["approver"], (await gateway.get("approvals", MANAGER))["calls"]) == ("user", [])
+    await decide(gateway, second)
+    await decide(gateway, second, MANAGER, approved=False)
+    assert (outcomes(await undo(gateway, call)), (await gateway.ended(call))["can_undo"]) == (["denied"], False)
+
+
+@pytest.mark.parametrize(("more", "outcome"), [({"percent": 2}, "completed"), ({"date": "newer"}, "not_allowed")])
+async def test_an_undo_behind_a_dropped_one_goes_if_its_values_are_intact_and_else_can_wait(
+    launch, deals, more, outcome
+):
+    rule = UNDO | {"Tool": CREATE}
+    guard = {"When": "args.date == 'new'", "Approval": "user"}
+    gateway = await launch(deals.entry(update_deal={"Undo": rule}, create_deal={"Guards": [guard]}))
+    writes = [{"id": "D0", "date": "new"}, {"id": "D0", "date": "new"} | more]
+    script = await run_script(gateway, f"for each in {writes}:\n    await things__update_deal(**each)")
+    behind, held = (await undo(gateway, script))["calls"]
+    await decide(gateway, held, approved=False)
+    assert outcomes({"calls": [await gateway.ended(behind)]}) == [outcome]

@@ -121,7 +121,9 @@ async def test_a_script_keeps_its_toolset_through_a_wait_and_a_restart(gateway, 
 
 async def test_an_undo_cannot_call_a_tool_outside_it(gateway, deals):
     made = await gateway.call(CREATE, {"id": "N"}, prep := user(toolset="prep"))
-    assert "unknown_tool" in (await gateway.send("POST", f"calls/{made['id']}/undo", prep, json={})).text
+    assert (made["can_undo"], (await gateway.ended(made))["can_undo"]) == (False, True)
+    (refused,) = (await gateway.send("POST", f"calls/{made['id']}/undo", prep, json={})).json()["calls"]
+    assert refused["error"]["message"] == "The undo needs delete_deal, which is not in the toolset prep."
     await gateway.call("gateway__undo", {"handle": made["id"]}, prep)
     assert "N" in deals.records
 

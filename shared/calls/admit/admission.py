@@ -31,7 +31,7 @@ from ..ledger.twins import Twins
 from ..model import policy
 from ..model.events import Stopped
 from ..model.log import Attempt
-from ..model.phases import Admit, Dialect, Ready
+from ..model.phases import Admit, Dialect, Hold, Ready
 from ..model.prepared import Prepared
 from ..model.record import Parent, Record, Submission, Undoing, fingerprint_of
 from ..model.transitions import admitted, apply
@@ -57,6 +57,8 @@ class Origin(NamedTuple):
     tool_call_id: str | None = None
     parent: Parent | None = None
     undoing: Undoing | None = None
+    hold: Hold | None = None
+    """An approval that the call needs before any that its rules ask for."""
 
     @property
     def may_join(self) -> bool:
@@ -167,6 +169,8 @@ class Admission:
         if inline and screened.terms.holds:  # A guard holds it, so it is stored after all. A rule may use its id.
             inline, own_id = False, call_id or own_id
             screened = await screen.first(own_id, request, tool, reads.record, adapt)
+        if origin.hold and all(each.approver != origin.hold.approver for each in screened.terms.holds):
+            screened = replace(screened, terms=replace(screened.terms, holds=(origin.hold, *screened.terms.holds)))
         if origin.key and tool.rule.untrusted:  # A resend is answered from its record, and sends nothing.
             await screen.marks.save(request.caller.owner, request.conversation)
         if not inline:
