@@ -19,3 +19,8 @@ def one_line(text: str, limit: int = 500) -> str:
     """Printable, and bounded."""
     shown = "".join(char if char.isprintable() else " " for char in " ".join(text[: limit * 4].split()))
     return shown if len(shown) <= limit else shown[: limit - 1] + "…"
+
+
+def with_full_stop(text: str) -> str:
+    """End the text as a sentence, unless it ends as one already."""
+    return text if text.endswith((".", "?", "!")) else f"{text}."

@@ -8,6 +8,7 @@ import typer
 
 from .. import jsontext
 from ..api.calls import CANCELLED
+from ..text import with_full_stop
 from .connection import Target, remote
 from .outcomes import exit_by, go_on, show_call
 from .output import (
@@ -129,7 +130,7 @@ def _call(target: Target, tool: str, arguments: jsontext.Object, key: str | None
         try:
             made = client.call_tool(tool, arguments, idempotency_key=key, on_progress=show, can_ask_user=ask)
         except (Unanswered, KeyboardInterrupt) as error:
-            fail(f"{str(error).rstrip('.') or 'Interrupted'}. {again}", as_json=target.json)
+            fail(f"{with_full_stop(str(error) or 'Interrupted')} {again}", as_json=target.json)
     show_call(made, target)
     exit_by(made)
 

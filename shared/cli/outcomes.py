@@ -1,7 +1,6 @@
 """Saying what has become of a call, and what the user can do next."""
 
 import asyncio
-import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -10,12 +9,14 @@ import typer
 
 from .. import jsontext
 from ..api.calls import AWAITING_APPROVAL, AWAITING_INPUT, COMPLETED, Status
+from ..text import with_full_stop
 from .connection import Target
+from .held import approve_command, tell_held
 from .output import pretty, print_json, say, say_how_to_connect
 from .wording import can_connect, for_command
 
 if TYPE_CHECKING:
-    from ..client import Call, Client, PendingApproval
+    from ..client import Call, Client
 
 
 def go_on(client: "Client", call: "Call", target: Target, expected: Status = COMPLETED) -> None:
@@ -41,13 +42,6 @@ def tell_scripts(client: "Client", calls: "Iterable[Call]") -> None:
             tell(client.wait_for_call(script, for_people=False))
 
 
-def to_decide(asked: "PendingApproval") -> str:
-    """What an approver needs to know of a held call: old beside new, or else the whole preview."""
-    changes = [f"{each.field}: {pretty(each.old)} -> {pretty(each.new)}" for each in asked.changes or ()]
-    preview = None if changes or asked.preview is None else f"When it was held: {pretty(asked.preview)}"
-    return "\n".join(filter(None, (pretty(asked.arguments), *changes, asked.reason, preview)))
-
-
 def show_call(call: "Call", target: Target, expected: Status = COMPLETED) -> None:
     if target.json:
         print_json(call)
@@ -64,11 +58,10 @@ def tell(call: "Call", expected: Status = COMPLETED) -> None:
     result = call.result or {}
     if call.calls and call.is_open:
         say(f"Script {call.id} goes on by itself after these calls.")
-        if sum(bool(each.approval) for each in call.waiting) > 1:
-            say(f"To approve them all: tool-gateway approve --script {call.id}")
         for each in call.waiting:
-            say(f"\n{each.tool} {to_decide(each.approval) if each.approval else ''}".rstrip())
-            tell(each)
+            if each.questions:
+                tell(each)
+        tell_held(call.waiting)
     elif call.questions and call.questions[0].mode != "sign_in":
         for question in call.questions:
             say(f"{call.server} asks: {question.message}")
@@ -80,13 +73,12 @@ def tell(call: "Call", expected: Status = COMPLETED) -> None:
     elif call.approval:
         people = {"user": "you", "user.manager": call.approval.manager}
         who = people.get(call.approval.approver) or f"another person, with the role {call.approval.approver}"
-        step = "" if call.approval.approver == "user" else f" --approver {shlex.quote(call.approval.approver)}"
         if call.approval.reason:
             say(call.approval.reason)
-        say(f"It has not run. It is held for approval by {who}: tool-gateway approve {call.id}{step}")
+        say(f"It has not run. It is held for approval by {who}: {approve_command(call.id, call.approval.approver)}")
     elif call.error:
         ran = "The tool may have run." if call.error.may_have_run else "The tool did not run."
-        say(f"Call {call.id}: {call.error.code}: {for_command(call.error.message).rstrip('.')}. {ran}")
+        say(f"Call {call.id}: {call.error.code}: {with_full_stop(for_command(call.error.message))} {ran}")
         if call.error.code == "sign_in_required" and not call.error.claims and can_connect(call.error.message):
             say_how_to_connect(call.server)
     elif expected != COMPLETED:

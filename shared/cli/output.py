@@ -29,6 +29,12 @@ def pretty(value: Any, *, ensure_ascii: bool = False) -> str:
     return numbers.dumps(value, indent=2, ensure_ascii=ensure_ascii)
 
 
+def compact(value: Any) -> str:
+    from ..client import numbers
+
+    return numbers.dumps(value, ensure_ascii=False)
+
+
 def print_json(value: Any) -> None:
     print(pretty(value, ensure_ascii=True))
 

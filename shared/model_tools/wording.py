@@ -10,7 +10,7 @@ from ..errors import Problem
 from ..jsontext import Object
 from ..registry.fields import describe_approver
 from ..store import StoreError
-from ..text import one_line
+from ..text import one_line, with_full_stop
 from .result_text import text_and_images
 
 READ_RESULT = f"{BUILTIN_PREFIX}read_result"
@@ -155,7 +155,7 @@ def explain_failure(error: CallError) -> str:
         advice = f"{_IF_IT_WAS_NOT_COMPARED}{wait}"
     else:
         advice = f"The tool did not run. {_ADVICE.get(error.code, 'You may try once more, or tell the user.')}{wait}"
-    return f"The call failed ({error.code}): {error.message.rstrip('.')}. {advice}"
+    return f"The call failed ({error.code}): {with_full_stop(error.message)} {advice}"
 
 
 def problem_as_error(problem: Problem | StoreError) -> CallError:

@@ -30,6 +30,7 @@ from ..rules.reads import value_of
 from ..store import Stored, StoreError
 from ..store.contents import Clear
 from ..telemetry import audit
+from ..text import with_full_stop
 from ..upstream import Cause, Failed, blocks_of
 from .journal import Answer, Asked
 from .prelude import WHOLE_RESULT
@@ -172,7 +173,7 @@ def _as_parent(script: Record) -> Parent:
 async def answer_of(call: Call) -> Answer:
     if error := call.error:
         doubt = " It may have run, so do not make it again." if error.may_have_run else ""
-        return Answer(f"{error.message[:_MOST_ERROR_CHARS].rstrip('.')}.{doubt}", error.code, error.may_have_run)
+        return Answer(with_full_stop(error.message[:_MOST_ERROR_CHARS]) + doubt, error.code, error.may_have_run)
     if call.result is None:
         return Answer("That call has not ended.", "conflict", may_have_run=False)
     return await _answer_in(call.result)

@@ -4,12 +4,13 @@ import json
 
 import pytest
 
-from ..support.deals import TOOLS, UPDATE, Deals
+from ..support.deals import GET, TOOLS, UPDATE, Deals
 from ..support.model_calls import run_turn, tool_call
 from ..support.scripts import run_script
 
 PUSH = f"import asyncio\nawait asyncio.gather(*[things__{UPDATE}(id=f'D{{n}}', date='new') for n in range(5)])"
 MANAGER = ("manager@example.com", "Manager")
+UNWATCHED = {"Tool": GET, "Arguments": {"id": "args.id"}}
 
 
 @pytest.fixture
@@ -75,3 +76,43 @@ async def test_a_command_that_names_no_call_or_too_many_decides_nothing(run):
         assert (await run(*arguments)).exit_code == 2, arguments
     for arguments in (["approve", "--script", "none"], ["undo", "none"]):
         assert (await run(*arguments)).exit_code == 1, arguments
+
+
+@pytest.mark.parametrize("kind", ["script", "turn"])
+async def test_one_further_command_decides_the_held_undos_of_a_script_or_a_turn(gateway, deals, run, kind):
+    other = await gateway.call(UPDATE, {"id": "D9", "date": "other"})
+    moves = [tool_call(UPDATE, {"id": f"D{n}", "date": "moved"}, f"c{n}") for n in range(5)]
+    made = await (run_script(gateway, PUSH.replace("new", "moved")) if kind == "script" else run_turn(gateway, *moves))
+    await gateway.register(deals.entry(update_deal={"Approval": "user"}))
+    await run("undo", other["id"])
+    held = (await run("undo", made["id"])).stdout
+    assert (len(held.splitlines()), held.count("tool-gateway"), held.count('"moved" -> "old')) == (8, 1, 5)
+    assert "--undo" in (await run("approve", "--script", made["id"])).stderr
+    assert (await run("deny", "--undo", made["id"])).stdout.startswith("5 of 5 denied.")
+    hint = (await run("undo", made["id"])).stdout.partition("tool-gateway ")[2].split()
+    assert (hint, (await run(*hint)).exit_code) == (["approve", "--undo", made["id"]], 0)
+    assert (deals.dates(5), deals.records["D9"]["date"]) == ([f"old {n}" for n in range(5)], "other")
+
+
+async def test_a_batch_of_undos_goes_on_to_a_manager_who_has_one_command_for_it(gateway, deals, run):
+    script = await run_script(gateway, "for date in 'ab':\n    await things__update_deal(id='D0', date=date)")
+    guard = {"When": "args.date == 'a'", "Approval": "Manager"}
+    await gateway.register(deals.entry(update_deal={"Approval": "user", "Guards": [guard], "Preview": UNWATCHED}))
+    await run("undo", script["id"])
+    assert "the role manager" in (await run("approve", "--undo", script["id"])).stdout
+    await run(*(await run("approvals", who=MANAGER)).stdout.partition("tool-gateway ")[2].split(), who=MANAGER)
+    assert ((await run("undo", script["id"])).stdout.splitlines()[0], deals.dates(1)) == ("2 of 2 undone.", ["old 0"])
+
+
+async def test_each_held_call_of_a_batch_takes_one_line_that_has_all_its_values(run, tmp_path):
+    (file := tmp_path / "push.py").write_text(PUSH.replace("date=", "owner='long\\n' * 99, date="))
+    for said in ((await run("script", str(file))).stdout, (await run("approvals")).stdout):
+        rows = [line for line in said.splitlines() if "long\\n" * 99 in line and '-> "new"' in line]
+        assert (len(rows), said.count("tool-gateway"), len(said.splitlines()) <= 9) == (5, 1, True)
+
+
+async def test_a_message_that_ends_in_a_question_gets_no_full_stop(gateway, run):
+    turn = await run_turn(gateway, tool_call("update_dael", {}))
+    assert "? The tool did not run." in turn["messages"][0]["content"]
+    script = await run_script(gateway, "await call_tool('update_' + 'dael', {})")
+    assert "?." not in json.dumps(script["result"])
