@@ -51,7 +51,7 @@ function preview(undoing, { path, whole, hasChanged }) {
 function whyNot({ undone_by, error, result, resolution, late_result }) {
   if (undone_by) return ["It has ", link("an undo", "call", { id: undone_by }), " already."];
   if (error && !late_result && !resolution?.ran) return error.may_have_run && !resolution ? "It is not known whether it ran." : "It did not run.";
-  return result?.isError ? "The tool reported an error." : "The gateway has no way to undo it, or an earlier undo was refused.";
+  return result?.isError ? "The tool reported an error." : "It has no undo that this user can make, a value that the undo needs was lost, or an earlier undo was refused.";
 }
 
 /**
