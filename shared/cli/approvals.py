@@ -107,8 +107,7 @@ def _decide(
             if not (rows := _waiting(client, lambda call: call.undoes in writes, is_approval)):
                 fail("No undo of that is waiting for you.", as_json=target.json)
         decided = client.decide({"approved": is_approval, **decision, **row} for row in rows)
-        is_held = any(each.waiting for each in decided.calls)  # An undo may be in line behind that one.
-        calls = [each if each.undoes and is_held else at_rest(client, each) for each in decided.calls]
+        calls = at_rest(client, decided.calls)
         if target.json:
             print_json(replace(decided, calls=calls))
         else:
@@ -118,8 +117,7 @@ def _decide(
                 say(f"Call {refusal.call} was not decided: {refusal.code}: {refusal.detail}")
             tell_scripts(client, calls)
     for call in calls:
-        if not call.is_running:
-            exit_by(call, expected)
+        exit_by(call, expected)
     raise typer.Exit(bool(decided.refused))
 
 

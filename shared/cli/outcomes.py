@@ -1,6 +1,7 @@
 """Saying what has become of a call, and what the user can do next."""
 
 import asyncio
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from .. import jsontext
-from ..api.calls import AWAITING_APPROVAL, AWAITING_INPUT, COMPLETED, Status
+from ..api.calls import AWAITING_APPROVAL, AWAITING_INPUT, COMPLETED, RUNNING, Status
 from ..text import with_full_stop
 from .connection import Target
 from .held import approve_command, tell_held
@@ -18,19 +19,33 @@ from .wording import can_connect, for_command
 if TYPE_CHECKING:
     from ..client import Call, Client
 
+UNDO_WAIT_SECONDS = 15
+
 
 def go_on(client: "Client", call: "Call", target: Target, expected: Status = COMPLETED) -> None:
     """Show what becomes of a call that a person has acted on, and then of the script that made it."""
-    call = at_rest(client, call)
+    (call,) = at_rest(client, [call])
     show_call(call, target, expected)
     if not target.json:
         tell_scripts(client, [call])
     exit_by(call, expected)
 
 
-def at_rest(client: "Client", call: "Call") -> "Call":
-    """The call once it has ended or waits for a person."""
-    return client.wait_for_call(call.id, for_people=False) if call.is_running else call
+def at_rest(client: "Client", calls: "list[Call]") -> "list[Call]":
+    """The calls once each has ended or waits for a person.
+
+    An undo may be in line behind one that is still held, so undos are given only a while.
+    """
+    deadline = time.monotonic() + (0 if any(each.waiting for each in calls) else UNDO_WAIT_SECONDS)
+
+    def rested(call: "Call") -> "Call":
+        if not call.undoes:
+            return client.wait_for_call(call.id, for_people=False)
+        while (call := client.get_call(call.id)).is_running and time.monotonic() < deadline:
+            time.sleep(0.2)
+        return call
+
+    return [rested(each) if each.is_running else each for each in calls]
 
 
 def tell_scripts(client: "Client", calls: "Iterable[Call]") -> None:
@@ -50,7 +65,7 @@ def show_call(call: "Call", target: Target, expected: Status = COMPLETED) -> Non
 
 
 def exit_by(call: "Call", expected: Status = COMPLETED) -> None:
-    if call.status not in (expected, AWAITING_APPROVAL, AWAITING_INPUT) or (call.result or {}).get("isError"):
+    if call.status not in (expected, RUNNING, AWAITING_APPROVAL, AWAITING_INPUT) or (call.result or {}).get("isError"):
         raise typer.Exit(1)
 
 
@@ -76,6 +91,8 @@ def tell(call: "Call", expected: Status = COMPLETED) -> None:
         if call.approval.reason:
             say(call.approval.reason)
         say(f"It has not run. It is held for approval by {who}: {approve_command(call.id, call.approval.approver)}")
+    elif call.is_running:
+        say(f"Undo {call.id} goes on by itself, after the undos of any later writes to its record.")
     elif call.error:
         ran = "The tool may have run." if call.error.may_have_run else "The tool did not run."
         say(f"Call {call.id}: {call.error.code}: {with_full_stop(for_command(call.error.message))} {ran}")

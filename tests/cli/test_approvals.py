@@ -116,3 +116,17 @@ async def test_a_message_that_ends_in_a_question_gets_no_full_stop(gateway, run)
     assert "? The tool did not run." in turn["messages"][0]["content"]
     script = await run_script(gateway, "await call_tool('update_' + 'dael', {})")
     assert "?." not in json.dumps(script["result"])
+
+
+@pytest.mark.parametrize("is_by_id", [True, False])
+async def test_approving_an_undo_does_not_wait_for_a_held_one_before_it(gateway, deals, run, monkeypatch, is_by_id):
+    monkeypatch.setattr("shared.cli.outcomes.UNDO_WAIT_SECONDS", 0.1)
+    script = await run_script(gateway, "for date in 'ab':\n    await things__update_deal(id='D0', date=date)")
+    guards = [{"When": "args.date == 'a'", "Approval": "Manager"}, {"When": "args.date != 'a'", "Approval": "user"}]
+    await gateway.register(deals.entry(update_deal={"Guards": guards}))
+    await run("undo", script["id"])
+    (behind,) = (await gateway.get("approvals"))["calls"]
+    approved = await run("approve", *([behind["id"]] if is_by_id else ["--undo", script["id"]]))
+    assert (approved.exit_code, ("goes on by itself" if is_by_id else "running:") in approved.stdout) == (0, True)
+    await run(*(await run("approvals", who=MANAGER)).stdout.partition("tool-gateway ")[2].split(), who=MANAGER)
+    assert ((await gateway.ended(behind))["status"], deals.dates(1)) == ("completed", ["old 0"])
