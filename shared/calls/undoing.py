@@ -88,13 +88,12 @@ class Undoer:
         self, caller: Caller, write: Stored[Record], plan: Plan | NotUndone, first: _Outcome | None
     ) -> _Outcome:
         """`first` is what has become of the undo that must go before this one."""
-        ledger, earlier, hold = self.calls.ledger, write.value.logged(UndoNote), None
-        if earlier:
+        ledger, last = self.calls.ledger, None
+        if earlier := write.value.logged(UndoNote):
             if (last := await ledger.read(earlier[-1].call)) is None:
                 return NotUndone(write.value.id, "no_undo", "It has been undone already.")
             if not undo.may_be_made_again(last.value):
                 return last
-            hold = undo.hold_after(last.value)
         if isinstance(plan, NotUndone):
             return plan
         undo_id = _undo_id(write.value)
@@ -104,8 +103,9 @@ class Undoer:
             if isinstance(first, Call):
                 raise Problem("conflict", "A later write to the same record could not be undone first.")
             undoing = replace(plan.undoing, after=first.value.id if isinstance(first, Stored) else None)
+            holds = undo.holds_after(last.value) if last else ()
             admitted = await self.calls.admission.admit(
-                caller, plan.request, 0, Origin("rest", call_id=undo_id, undoing=undoing, hold=hold)
+                caller, plan.request, 0, Origin("rest", call_id=undo_id, undoing=undoing, holds=holds)
             )
             assert isinstance(admitted, Prepared)
             if admitted.inline:  # Its user has to sign in first.

@@ -108,6 +108,8 @@ class RuleReads:
     attempt: Callable[[Prepared, float], Awaitable[tuple[Record, Record, Returned]]]
     """This is `inline.attempt`, which sends it."""
     _outcomes: dict[tuple[str, frozenset[str]], Outcome] | None = None
+    _hidden: frozenset[str] = frozenset()
+    """For a read that serves another read's guard, this has the fields that are hidden in that other read."""
 
     def shared(self) -> Self:
         """A copy for one moment of one call. It sends each read once, so that all the rules judge the same record.
@@ -141,7 +143,8 @@ class RuleReads:
 
         `arguments` are the call's, opened, and `of` is its tool.
         """
-        prepared = await self.prepare(call, arguments, of, rule, None if is_for_guard else self.record)
+        inner = replace(self, _hidden=self._hidden_for(call, of))
+        prepared = await self.prepare(call, arguments, of, rule, None if is_for_guard else inner.record)
         match await self._outcome(prepared, seconds):
             case Completed(result, is_error=False):
                 variables = variables_for(call, arguments) | {"result": await value_of(result)}
@@ -184,8 +187,10 @@ class RuleReads:
         if (read := prepared.record).terms.holds:
             raise Unread(f"{rule.tool} needs approval", is_final=True)
         read = replace(read, terms=replace(read.terms, max_attempts=1))
-        hidden = tool.redactable | of.redactable | call.request.hidden
-        return replace(prepared, record=read, redacted=hidden, is_for_rule=True)
+        return replace(prepared, record=read, redacted=tool.redactable | self._hidden_for(call, of), is_for_rule=True)
+
+    def _hidden_for(self, call: Record, of: Tool) -> frozenset[str]:
+        return self._hidden | of.redactable | call.request.hidden
 
     async def _outcome(self, prepared: Prepared, seconds: float) -> Outcome:
         outcomes = {} if self._outcomes is None else self._outcomes

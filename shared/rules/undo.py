@@ -84,8 +84,12 @@ def why_unusable(index: Index, caller: Caller, write: Record, rule: ToolRule) ->
     def is_denied(who: Caller, name: str) -> bool:
         return bool(server_denial(who, entry) or rule_denial(who, entry, rule_for(entry, name)))
 
-    to_read = (write.request.own_name, rule.preview.tool) if rule.preview and rule.undo.uses("current") else ()
-    for name in (rule.undo.tool, *to_read):
+    needed = [rule.undo.tool]
+    if rule.preview and rule.undo.uses("current"):
+        needed += [write.request.own_name, rule.preview.tool]
+    if (own := listed.get(rule.undo.tool)) and own.rule.preview and (own.approval or own.reads_record):
+        needed.append(own.rule.preview.tool)
+    for name in needed:
         if is_denied(caller.without_toolset, name):
             return f"The undo needs {name}, which this user may not use."
         if (tool := listed.get(name)) and (tool.under_review or tool.broken_rule):
@@ -144,9 +148,9 @@ def may_be_made_again(undo: Record) -> bool:
     return undo.failure.code in _WORTH_ANOTHER_TRY or _was_dropped(undo)
 
 
-def hold_after(undo: Record) -> Hold | None:
+def holds_after(undo: Record) -> tuple[Hold, ...]:
     """The approval that the next undo needs first, lest a resent request overrule its user or ask an approver again."""
-    return _ASKED_AGAIN if undo.terms.holds or _was_dropped(undo) else None
+    return (_ASKED_AGAIN,) if undo.terms.holds or _was_dropped(undo) else ()
 
 
 async def with_before(safeguards: Safeguards, reads: RuleReads, call: Record, tool: Tool) -> Safeguards:
@@ -220,10 +224,10 @@ class UndoChecks:
             of = await self.catalog.find_again(call.caller.without_toolset, call.request.server, undoing.own_name)
             if of is None or (preview := of.rule.preview) is None:
                 return _UNREADABLE
-            if target := await target_of(call, facts["args"], preview):
+            own_target = await target_of(call, own, tool.rule.preview) if tool.rule.preview else None
+            targets = {await target_of(call, facts["args"], preview), own_target}
+            for target in sorted(filter(None, targets)):  # In one order, lest two undos wait for each other.
                 await self.locks.take(target, call.id, lambda _: True)
-            if not tool.rule.preview or target != await target_of(call, own, tool.rule.preview):
-                reads = reads.shared()  # What has been read so far was not read under this lock.
             try:
                 variables["current"] = (await reads.read(call, facts["args"], of, preview)).variables["result"]
             except Unread as unread:

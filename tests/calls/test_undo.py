@@ -7,13 +7,15 @@ import re
 import pytest
 
 from ..support import scripted as do
-from ..support.deals import CREATE, DELETE, GET, TOOLS, UNDO, UPDATE, Deals
-from ..support.harness import ADMIN, COLLEAGUE, MANAGER, SELLER, user
+from ..support.authorization import REDIRECT
+from ..support.deals import CREATE, DELETE, GET, PREVIEW, TOOLS, UNDO, UPDATE, Deals
+from ..support.harness import ADMIN, COLLEAGUE, MANAGER, SELLER, eventually, user
 from ..support.model_calls import call_on_mcp, run_turn, tool_call
 from ..support.scripts import error_of, run_script
 
 CREATE_AND_UPDATE = "await things__create_deal(id='N', date='made')\nawait things__update_deal(id='N', date='new')"
 HIDE_SSN = {"Redact": {"Fields": ["ssn"]}}
+QUOTED = {"type": "text", "text": "There is no owner 078-05-1120."}
 RENAMING = UNDO | {"Arguments": {"id": "args.id", "owner": "before.ssn"}}
 
 
@@ -359,3 +361,59 @@ async def test_an_undo_behind_a_dropped_one_goes_if_its_values_are_intact_and_el
     behind, held = (await undo(gateway, script))["calls"]
     await decide(gateway, held, approved=False)
     assert outcomes({"calls": [await gateway.ended(behind)]}) == [outcome]
+
+
+async def test_a_dropped_undo_waits_for_its_user_even_across_a_sign_in(launch, deals, authorization):
+    authorization.protect(deals.server)
+    gateway = await launch(holding_undos(deals, "Manager") | {"UserAuth": "oauth"}, **REDIRECT)
+    await authorization.connect(gateway, SELLER)
+    call = await gateway.call(f"things__{UPDATE}", {"id": "D0", "date": "new"}, can_ask_user=True)
+    (first,) = (await undo(gateway, call))["calls"]
+    await gateway.send("DELETE", f"calls/{first['id']}")
+    authorization.issued.revoke_all()
+    await gateway.restart()  # So that it has to list the user's tools again.
+    (second,) = (await undo(gateway, call))["calls"]
+    await authorization.finish(gateway, SELLER, second["questions"][0]["url"])
+    assert (await undo(gateway, call))["calls"][0]["approval"]["approver"] == "user"
+
+
+@pytest.mark.parametrize("error", [do.result({"content": [QUOTED], "isError": True}), do.rpc_error(-1, QUOTED["text"])])
+async def test_a_hidden_value_is_not_quoted_by_the_read_for_a_guard_of_an_undos_preview(launch, deals, error):
+    preview = {"Tool": "get_owner", "Arguments": {"id": "args.id", "owner": "args.owner"}}
+    guarded = {"Preview": preview | {"Tool": DELETE}, "Guards": [{"When": "record.id == ''", "Deny": "No."}]}
+    rules = {GET: HIDE_SSN, CREATE: {"Approval": "user", "Preview": preview}, DELETE: {"Effect": "read"}}
+    deals.server.tools.append(TOOLS[0] | {"name": "get_owner"})
+    gateway = await launch(deals.entry(update_deal={"Undo": RENAMING | {"Tool": CREATE}}, get_owner=guarded, **rules))
+    call = await gateway.call(UPDATE, {"id": "D1", "date": "new"})
+    deals.server.script.append(error)
+    answer = await undo(gateway, call)
+    assert (outcomes(answer), "078-05" in json.dumps(answer)) == (["denied_by_rule"], False)
+
+
+async def test_an_undos_guard_goes_by_the_record_as_it_is_after_the_wait_for_its_writes_lock(launch, deals):
+    async def hand_over(seen):
+        await may_write.wait()
+        deals.records["D0"]["owner"] = "another"
+        return await do.succeed(seen)
+
+    guard = {"When": "has(record.owner)", "Deny": "It is not yours."}
+    own_read = {"Tool": GET, "Arguments": {"id": "args.id", "percent": "1"}}
+    rules = {UPDATE: {"Undo": UNDO | {"Tool": CREATE}}, CREATE: {"Preview": own_read, "Guards": [guard]}}
+    gateway, may_write = await launch(deals.entry(**rules)), asyncio.Event()
+    call = await gateway.call(UPDATE, {"id": "D0", "date": "new"})
+    deals.server.script.append(hand_over)
+    await gateway.call(UPDATE, {"id": "D0", "owner": "another"}, COLLEAGUE, wait_seconds=0)
+    await eventually(lambda: not deals.server.script)
+    undoing = asyncio.create_task(undo(gateway, call))
+    await eventually(lambda: any(line.locked() for line in gateway.gateway.worker.readmission.locks._queues.values()))
+    may_write.set()
+    assert (outcomes(await undoing), deals.dates(1)) == (["denied_by_rule"], ["new"])
+
+
+@pytest.mark.parametrize("rule", [{"Approval": "user"}, {"Guards": [{"When": "record.id == ''", "Deny": "No."}]}])
+async def test_no_undo_is_offered_to_a_user_who_cannot_read_the_preview_of_the_undo_itself(launch, deals, rule):
+    gateway = await launch(deals.entry(get_deal={"roles": "Manager"}, delete_deal={"Preview": PREVIEW} | rule))
+    call = await gateway.call(CREATE, {"id": "N"})
+    assert not call["can_undo"]
+    assert outcomes(await undo(gateway, call)) == ["unknown_tool"]
+    assert (await gateway.ended(call, user(roles="Sales,Manager")))["can_undo"]

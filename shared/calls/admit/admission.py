@@ -57,8 +57,8 @@ class Origin(NamedTuple):
     tool_call_id: str | None = None
     parent: Parent | None = None
     undoing: Undoing | None = None
-    hold: Hold | None = None
-    """An approval that the call needs before any that its rules ask for."""
+    holds: tuple[Hold, ...] = ()
+    """The approvals that the call needs before any that its rules ask for."""
 
     @property
     def may_join(self) -> bool:
@@ -169,8 +169,7 @@ class Admission:
         if inline and screened.terms.holds:  # A guard holds it, so it is stored after all. A rule may use its id.
             inline, own_id = False, call_id or own_id
             screened = await screen.first(own_id, request, tool, reads.record, adapt)
-        if origin.hold and all(each.approver != origin.hold.approver for each in screened.terms.holds):
-            screened = replace(screened, terms=replace(screened.terms, holds=(origin.hold, *screened.terms.holds)))
+        screened = screened.held_first(origin.holds)
         if origin.key and tool.rule.untrusted:  # A resend is answered from its record, and sends nothing.
             await screen.marks.save(request.caller.owner, request.conversation)
         if not inline:
@@ -204,7 +203,8 @@ class Admission:
         tool = stand_in(asked.tool, need.entry, self.settings)
         check_headers(tool.entry, asked.headers or {})
         request = self._submission(caller, asked, tool, origin)
-        if not (terms := self.screen.terms(request, tool)).can_sign_in:
+        terms = replace(self.screen.terms(request, tool), holds=origin.holds)
+        if not terms.can_sign_in:
             return self._turned_away(request, tool, need.failed)
         request, now = replace(request, fingerprint=await fingerprint_of(request)), self.ledger.clock()
         call_id, phase = call_id or secrets.token_hex(16), Ready(Admit(origin.dialect), now)

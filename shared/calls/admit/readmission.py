@@ -35,7 +35,7 @@ class Readmission:
         try:
             tool = await admission.catalog.find(call.caller, call.request.tool, call.request.server)
             screened = await admission.screen.first(call.id, call.request, tool, reads.record, step.dialect)
-            screened = await admission.for_the_store(call.id, screened, tool, reads)
+            screened = await admission.for_the_store(call.id, screened.held_first(call.terms.holds), tool, reads)
         except NeedsSignIn as need:
             raise Fault(need.failed) from None
         except SealError as error:
@@ -76,9 +76,10 @@ class Readmission:
             is_unwritten = not call.evidence.may_have_run
             if request.undoing and is_unwritten and (stopped := await self.undo.wait_for_turn(call)):
                 return stopped
-            if stopped := await self._objection(reads, call, tool, screened):
-                return stopped
+            # An undo may need two locks. It takes both here, before any rule has read the record.
             if request.undoing and (stopped := await self.undo.objection(reads, call, tool)):
+                return stopped
+            if stopped := await self._objection(reads, call, tool, screened):
                 return stopped
             if tool.rule.undo and is_unwritten:
                 safeguards = await with_before(safeguards, reads, call, tool)

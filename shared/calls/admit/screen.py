@@ -7,7 +7,7 @@ record for the call's guards. Where it is None, the guards on `record` or `now` 
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from ...catalog import Tool
 from ...jsontext import Object
@@ -17,7 +17,7 @@ from ...rules.verdict import judge, variables_of
 from ...settings import Settings
 from ...store.contents import Clear, Content
 from ..ledger.ledger import Ledger
-from ..model.phases import Dialect
+from ..model.phases import Dialect, Hold
 from ..model.prepared import Prepared
 from ..model.record import Record, Submission, Terms, fingerprint_of
 from ..model.transitions import admitted
@@ -38,6 +38,12 @@ class Screened:
     terms: Terms
     fixed: Object = field(default_factory=dict)
     redacted: frozenset[str] = frozenset()
+
+    def held_first(self, holds: tuple[Hold, ...]) -> Self:
+        """Put these approvals before those that the rules ask for. No approver is asked twice."""
+        ours = self.terms.holds
+        more = [hold for hold in holds if all(each.approver != hold.approver for each in ours)]
+        return replace(self, terms=replace(self.terms, holds=(*more, *ours))) if more else self
 
 
 class Screen:
