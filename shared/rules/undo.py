@@ -159,15 +159,27 @@ async def with_before(safeguards: Safeguards, reads: RuleReads, call: Record, to
     The call has the record's lock by now. Raises a `Fault` if the write could not be sent either.
     """
     undo, preview, contents = tool.rule.undo, tool.rule.preview, reads.ledger.contents
-    if not (undo and preview and undo.uses("before")):
+    if not (undo and preview and undo.uses("before")) or call.is_under_way:
         return safeguards
     try:
         reading = await reads.read(call, await contents.open(call.request.arguments, call.id), tool, preview)
     except Unread as unread:
         unread.raise_if_unsent()
         return safeguards
+    if call.evidence.may_have_run and await _may_be_its_work(contents, call, undo, reading.variables["result"]):
+        return safeguards
     before = await contents.stow(Clear(reading.variables["result"]), call.id, call.caller.owner)
     return replace(safeguards, before=before, hidden_before=tuple(sorted(reading.redactable)))
+
+
+async def _may_be_its_work(contents: Contents, write: Record, undo: Undo, current: object) -> bool:
+    """Whether the record may be as an earlier send of the write has left it. If not, the next send overwrites it."""
+    assert undo.only_if  # A rule that uses `before` has one.
+    with suppress(expressions.RuleError):
+        return await expressions.holds(
+            undo.only_if, await variables_after(contents, write, undo) | {"current": current}
+        )
+    return True
 
 
 @dataclass(slots=True)

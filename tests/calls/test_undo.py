@@ -417,3 +417,20 @@ async def test_no_undo_is_offered_to_a_user_who_cannot_read_the_preview_of_the_u
     assert not call["can_undo"]
     assert outcomes(await undo(gateway, call)) == ["unknown_tool"]
     assert (await gateway.ended(call, user(roles="Sales,Manager")))["can_undo"]
+
+
+@pytest.mark.parametrize(("meanwhile", "restored"), [("theirs", "theirs"), ("new", "old 0")])
+@pytest.mark.parametrize("pause", ["a question", "a lost answer"])
+async def test_a_write_that_is_sent_again_is_undone_to_what_it_overwrote(launch, deals, pause, meanwhile, restored):
+    async def interrupt(seen):
+        deals.records["D0"]["date"] = meanwhile
+        return await (do.run_and_ask if pause == "a question" else do.run_and_drop)(seen)
+
+    gateway = await launch(deals.entry(update_deal={"Effect": "idempotent"}))
+    deals.server.script.append(interrupt)
+    call = await gateway.call(UPDATE, {"id": "D0", "date": "new"}, can_ask_user=True)
+    for question in call.get("questions", ()):
+        answers = {question["id"]: {"action": "accept", "content": {}}}
+        await gateway.send("POST", f"calls/{call['id']}/answers", json={"answers": answers})
+    assert ((await gateway.ended(call))["status"], deals.dates(1)) == ("completed", ["new"])
+    assert (outcomes(await undo(gateway, call)), deals.dates(1)) == (["completed"], [restored])

@@ -73,15 +73,14 @@ class Readmission:
             terms = replace(call.terms, effect=effect, repeatable=repeatable, has_verify=verify is not None)
             terms = replace(terms, after_untrusted=screened.terms.after_untrusted, unredacted=screened.terms.unredacted)
             call = replace(call, terms=terms)
-            is_unwritten = not call.evidence.may_have_run
-            if request.undoing and is_unwritten and (stopped := await self.undo.wait_for_turn(call)):
+            if request.undoing and not call.evidence.may_have_run and (stopped := await self.undo.wait_for_turn(call)):
                 return stopped
             # An undo may need two locks. It takes both here, before any rule has read the record.
             if request.undoing and (stopped := await self.undo.objection(reads, call, tool)):
                 return stopped
             if stopped := await self._objection(reads, call, tool, screened):
                 return stopped
-            if tool.rule.undo and is_unwritten:
+            if tool.rule.undo:
                 safeguards = await with_before(safeguards, reads, call, tool)
             if verify:
                 safeguards = replace(safeguards, baseline=await self.baselines.before_send(call, tool, verify))
