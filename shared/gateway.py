@@ -51,7 +51,7 @@ from .rules.disclosure import Disclosure
 from .rules.locks import Locks
 from .rules.marks import Marks
 from .rules.reads import RuleReads
-from .rules.undo import UndoChecks
+from .rules.undo_checks import UndoChecks
 from .scripts.children import Children
 from .scripts.service import Scripts
 from .scripts.tools import Tools

@@ -9,7 +9,7 @@ from ...rules.baselines import MOVED, Baselines
 from ...rules.error_kinds import unquoted
 from ...rules.locks import Locks
 from ...rules.reads import NotSignedIn, RuleReads
-from ...rules.undo import UndoChecks, with_before
+from ...rules.undo_checks import UndoChecks, with_before
 from ...rules.verdict import Denial
 from ...store import SealError, Stored, StoreError
 from ...upstream import Cause, Fault, unsent
