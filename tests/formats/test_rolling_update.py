@@ -16,7 +16,8 @@ pytestmark = pytest.mark.xdist_group("release")
 
 @pytest.fixture
 def settings(server):
-    return {"GATEWAY_SECRET_KEY": "k" * 32, "GATEWAY_LEASE_SECONDS": "1", "MCP_SERVERS": json.dumps([server.entry()])}
+    registry = {"MCP_SERVER_SOURCE": "env", "MCP_SERVERS": json.dumps([server.entry()])}
+    return {"GATEWAY_SECRET_KEY": "k" * 32, "GATEWAY_LEASE_SECONDS": "1", **registry}
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ async def test_calls_that_an_old_instance_makes_are_listed_counted_and_erased(la
         return [each["id"] for each in listed] == calls
 
     before = await old.call(WRITE, {"n": 0}, conversation="chat")
-    today = await launch(MCP_SERVERS_FILE="", **settings)
+    today = await launch(**settings)
     assert await has_all([before["id"]])
 
     turn = await run_turn(old, tool_call(WRITE, {"n": 1}), conversation="chat")
@@ -48,7 +49,7 @@ async def test_calls_that_an_old_instance_makes_are_listed_counted_and_erased(la
 
 async def test_an_old_instance_whose_first_call_follows_the_first_survey_is_erased(launch, settings, old):
     assert await old.tools()
-    today = await launch(MCP_SERVERS_FILE="", **settings)
+    today = await launch(**settings)
     assert (await today.get("calls"))["calls"] == []
     call = await old.call(WRITE, {"text": "private" * 10_000})
     erased = (await today.send("DELETE", "admin/users/seller@example.com", ADMIN)).json()["calls"]
@@ -76,7 +77,7 @@ async def test_an_idempotent_call_that_an_old_instance_cancelled_in_mid_send_nee
 
     server.on["tools/call"] = do.run_and_hang
     before, write = await cancel_in_mid_send(IDEMPOTENT), await cancel_in_mid_send(WRITE)
-    today = await launch(MCP_SERVERS_FILE="", **settings)
+    today = await launch(**settings)
     assert await found(in_doubt=True) == [write]
     beside = await cancel_in_mid_send(IDEMPOTENT)
     in_doubt = (await eventually(has_counted_all))["in_doubt"]

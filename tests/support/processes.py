@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+import random
 import re
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 from .programs import QUIET, ROOT, node
@@ -15,9 +18,20 @@ from .programs import QUIET, ROOT, node
 _SETTINGS = ("GATEWAY_", "MCP_", "COSMOS_", "AZURE", "IDENTITY_", "MSI_")
 
 
+def _own_ports():
+    """Each test worker has its own ports, below those that the system hands out, so that nothing else can take one."""
+    first = 10_000 + 2_000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 10)
+    return cycle(random.sample(range(first, first + 2_000), 2_000))
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in islice(_PORTS, 2_000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("No port is free.")
 
 
 def clean_environment():
