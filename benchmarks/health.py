@@ -21,7 +21,7 @@ from tests.support.scripted import WRITE, Scripted
 from . import fleet
 from .load import UNLIMITED, judge, module_process, table
 
-COPIES, POLL_SECONDS, GIVE_UP_SECONDS = 3, 5, 90
+COPIES, POLL_SECONDS, GIVE_UP_SECONDS = 3, 3, 90
 SERVERS, TOOLS, CONSOLES, WATCH_SECONDS = 200, 25, 10, 30
 
 
@@ -76,7 +76,7 @@ async def _delays(azurite):
         else:
             server.on["tools/call"] = do.status(503)
         await time_until(server, "unavailable", name)
-        await asyncio.sleep(chance.uniform(POLL_SECONDS, 3 * POLL_SECONDS))  # Long enough for the breaker to open.
+        await asyncio.sleep(chance.uniform(5, 15))  # Long enough for the breaker to open.
         if is_killed:
             await server.start()
         server.on.clear()

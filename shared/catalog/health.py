@@ -84,6 +84,9 @@ class Outages:
         return Outage(min(since, calls.since) if calls else since, listing.checked_at, listing.cause, listing.error)
 
 
+_NONE = Outages()
+
+
 @dataclass(slots=True)
 class _Streak:
     """One server's failures since its last answer: when they began, and which calls or users met them."""
@@ -106,10 +109,13 @@ class Health:
         self._reached: dict[str, float] = {}
         self._failed: dict[str, Outage] = {}
         self._sharing: asyncio.Task[None] | None = None
+        self._has_recovered = asyncio.Event()
 
     def note(self, entry: Entry, outcome: Outcome, call_id: str, *, user: str | None) -> None:
         """Note how a send ended. `user` is given if a failure may be theirs alone, as under their own credentials."""
         if not isinstance(outcome, Failed):
+            if (outage := self._known.of_calls.get(entry.id)) and outage.latest > self._answered.get(entry.id, 0):
+                self._has_recovered.set()  # An open breaker has kept this news back for long enough.
             self._answered[entry.id] = time.time()
             self._streaks.pop(entry.id, None)
             self._listing_streaks.pop(entry.id, None)
@@ -204,7 +210,7 @@ class Health:
 
     @property
     def _known(self) -> Outages:
-        return self._stored.value if self._stored else Outages()
+        return self._stored.value if self._stored else _NONE
 
     async def _try_to_read(self) -> None:
         with suppress(StoreError, TimeoutError):
@@ -225,7 +231,9 @@ class Health:
     async def _keep_sharing(self) -> None:
         try:
             while self._answered or self._reached or self._failed:
-                await asyncio.sleep(SHARE_SECONDS)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._has_recovered.wait(), SHARE_SECONDS)
+                self._has_recovered.clear()
                 await self.share()
         finally:
             self._sharing = None

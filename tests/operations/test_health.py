@@ -269,3 +269,14 @@ async def test_only_an_admin_is_told_what_a_server_said_when_the_gateway_listed_
 async def test_the_doctor_calls_a_server_that_cannot_be_listed_unavailable_too(gateway, server):
     await server.stop()
     assert (await gateway.get("admin/doctor", ADMIN))["checks"][-1]["detail"].startswith("unavailable: ")
+
+
+async def test_a_recovery_is_shared_without_waiting_for_the_next_turn(launch, server, monkeypatch):
+    monkeypatch.setattr("shared.catalog.health.SHARE_SECONDS", 600)
+    first, second = await launch(server.entry()), await launch()
+    server.script.append(do.status(503))
+    await first.call(WRITE)
+    await first.gateway.health.share()
+    await becomes(second, "unavailable")
+    await first.call(READ)
+    await becomes(second, "ok")

@@ -9,7 +9,7 @@ import { alarm, callsTable, serversTable, sourceError } from "./tables.js";
 
 const section = (title, ...content) => h("section", { className: "stack" }, h("h3", {}, title), content);
 
-export default () => live("overview", () => api("GET", "admin/overview"), draw, 5);
+export default () => live("overview", () => api("GET", "admin/overview"), draw, 3);
 
 function draw({ source_error, store_error, servers, changed, in_doubt, quotas, history, awaiting_approval, awaiting_input }) {
   const { down, broken } = Object.groupBy(servers, (each) => (each.status === "unavailable" ? "down" : "broken"));

@@ -11,7 +11,7 @@ export default function servers() {
   return box("stack",
     box("title", h("h2", {}, "Servers"), refresh.button("Refresh now", () => refresh.send("POST", "admin/refresh").then(Date.now))),
     refresh.view((at) => faint(`Refreshed at ${localTime(at)}.`)),
-    live("servers", () => api("GET", "admin/servers", { query: { lenient: true } }), draw, 5));
+    live("servers", () => api("GET", "admin/servers", { query: { lenient: true } }), draw, 3));
 }
 
 const draw = ({ source, environment, servers, source_error }) => [
