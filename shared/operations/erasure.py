@@ -28,8 +28,9 @@ async def _erase_items(gateway: Gateway, email: str, workspace: str | None) -> E
     ledger, store, label = gateway.ledger, gateway.store, user_label(email)["user"]
 
     async def ids_of(kind: str) -> list[str]:
+        """The oldest is first, so that a script is cancelled before the end of one of its calls can wake it."""
         found = gateway.lists.kept(kind, Filing(email, None, 0), in_any_workspace=True)
-        return [position.partition("-")[2] async for position in after(None, found)]
+        return [position.partition("-")[2] async for position in after(None, found)][::-1]
 
     async def owned(
         documents: Documents[Any], owner_of: Callable[[Any], str]

@@ -77,9 +77,10 @@ async def test_an_idempotent_call_that_an_old_instance_cancelled_in_mid_send_nee
 
     server.on["tools/call"] = do.run_and_hang
     before, write = await cancel_in_mid_send(IDEMPOTENT), await cancel_in_mid_send(WRITE)
-    today = await launch(**settings)
+    today = await launch(parts={"roles": ["http"]}, **settings)  # A worker of today's could take the next call over.
     assert await found(in_doubt=True) == [write]
     beside = await cancel_in_mid_send(IDEMPOTENT)
+    await today.gateway.surveys.keep_up(at_once=True)
     in_doubt = (await eventually(has_counted_all))["in_doubt"]
     assert (in_doubt["count"], await found(in_doubt=True)) == (1, [write])
     assert await found(outcome="cancelled") == [beside, before]
