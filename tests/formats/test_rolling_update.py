@@ -17,7 +17,7 @@ pytestmark = pytest.mark.xdist_group("release")
 @pytest.fixture
 def settings(server):
     registry = {"MCP_SERVER_SOURCE": "env", "MCP_SERVERS": json.dumps([server.entry()])}
-    return {"GATEWAY_SECRET_KEY": "k" * 32, "GATEWAY_LEASE_SECONDS": "1", **registry}
+    return {"GATEWAY_SECRET_KEY": "k" * 32, **registry}
 
 
 @pytest.fixture
@@ -30,6 +30,7 @@ async def old(settings, stack, tmp_path):
 
 async def test_calls_that_an_old_instance_makes_are_listed_counted_and_erased(launch, settings, old):
     async def has_all(calls):
+        await today.gateway.sweep()
         listed = (await today.get("calls", conversation="chat"))["calls"]
         return [each["id"] for each in listed] == calls
 
@@ -77,7 +78,7 @@ async def test_an_idempotent_call_that_an_old_instance_cancelled_in_mid_send_nee
 
     server.on["tools/call"] = do.run_and_hang
     before, write = await cancel_in_mid_send(IDEMPOTENT), await cancel_in_mid_send(WRITE)
-    today = await launch(parts={"roles": ["http"]}, **settings)  # A worker of today's could take the next call over.
+    today = await launch(**settings)
     assert await found(in_doubt=True) == [write]
     beside = await cancel_in_mid_send(IDEMPOTENT)
     await today.gateway.surveys.keep_up(at_once=True)
