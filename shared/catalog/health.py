@@ -122,13 +122,13 @@ class Health:
             self._failed.pop(entry.id, None)
         elif outcome.cause in _OUTAGES or (outcome.cause in _NO_ACCESS and not user):
             self._note_failure(entry, outcome, user or call_id, is_users=bool(user))
-        self._sharing = self._sharing or asyncio.create_task(self._keep_sharing())
+        self._share_soon()
 
     def note_reached(self, entry: Entry) -> None:
         """Note an answer to a request that runs no tool. It disproves only a failure to connect or list."""
         self._reached[entry.id] = time.time()
         self._listing_streaks.pop(entry.id, None)
-        self._sharing = self._sharing or asyncio.create_task(self._keep_sharing())
+        self._share_soon()
 
     def note_users_listing(self, entry: Entry, listing: Listing, user: str) -> None:
         """Note how a listing for one user went. Without one, that user's calls are never sent."""
@@ -137,7 +137,7 @@ class Health:
         elif listing.cause in _OUTAGES:
             failed = Failed(Cause(listing.cause), "", Ran.NOT_SENT)
             self._note_failure(entry, failed, user, is_users=True, is_listing=True)
-            self._sharing = self._sharing or asyncio.create_task(self._keep_sharing())
+            self._share_soon()
 
     async def note_listings(self, index: Index) -> None:
         """Keep when each failing listing first failed, which the snapshot lacks, and drop the outages that are over."""
@@ -227,6 +227,9 @@ class Health:
     async def _write(self, outages: Outages) -> None:
         if outages != self._known:
             self._stored = await self._documents.write(_NAME, outages, self._stored)
+
+    def _share_soon(self) -> None:
+        self._sharing = self._sharing or asyncio.create_task(self._keep_sharing())
 
     async def _keep_sharing(self) -> None:
         try:

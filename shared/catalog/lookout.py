@@ -17,7 +17,7 @@ from .snapshot import Index
 from .tools import Server, server_denial
 
 LOOK_SECONDS = 8
-"""A listing is believed for this long, so a reader who asks every 5 or 10 s causes one every 10 s."""
+"""A listing is believed for this long, however often readers ask."""
 _BYTES_A_SECOND = 2**20
 """A catalog that is too large to be listed that often at this rate is believed for longer."""
 _WAIT_SECONDS = 0.5
